@@ -1,0 +1,48 @@
+// What the daemon counts as it works, and how it is doing. Both belong to the network thread.
+#pragma once
+
+#include <string_view>
+
+#include "store/message.hpp"
+
+namespace tarry {
+
+enum class Count : std::uint8_t {
+  kAccepted,
+  kReleased,
+  kCancelled,
+  kCancelMissed,
+  kReplaced,
+  kKeptOut,    // a publish dropped by `x-delay-mode: keep`
+  kDropped,    // by a route's `unroutable: drop` or `nacked: drop`
+  kHeldAgain,  // a held publish that carried x-delay-id
+};
+
+// Ignores everything unless overridden. Each `reason` is one of a few fixed words.
+class Events {
+ public:
+  virtual ~Events() = default;
+
+  // Called for every message, mostly with the same lane as last time.
+  virtual void count(Count, const store::Lane&, std::int64_t /*messages*/) {}
+  virtual void released_late(const store::Lane&, double /*seconds*/) {}
+  virtual void release_failed(const store::Lane&, std::string_view /*reason*/) {}
+  // The vhost and exchange are the client's text, and empty for a refused connection.
+  virtual void refused(std::string_view /*vhost*/, std::string_view /*exchange*/, std::string_view /*reason*/) {}
+  virtual void committed(double /*seconds*/) {}
+};
+
+struct Health {
+  bool broker_up = false;
+  bool broker_blocked = false;
+  std::string broker_error;  // why it is down or blocked
+  bool store_writable = false;
+  std::string store_error;
+  std::int64_t free_disk_bytes = 0;
+  bool disk_low = false;
+  std::size_t client_connections = 0;
+
+  bool ready() const { return broker_up && store_writable && !disk_low; }
+};
+
+}  // namespace tarry

@@ -1,0 +1,9 @@
+find_package(doctest REQUIRED)
+pkg_check_modules(rabbitmq REQUIRED IMPORTED_TARGET librabbitmq)
+
+file(GLOB_RECURSE unit_sources CONFIGURE_DEPENDS unit/*.cpp)
+add_executable(unit_tests ${unit_sources})
+target_link_libraries(unit_tests PRIVATE tarry_daemon doctest::doctest PkgConfig::rabbitmq)
+# Optimising the tests' own code takes far longer than it saves.
+target_compile_options(unit_tests PRIVATE -O0)
+add_test(NAME unit COMMAND unit_tests)
