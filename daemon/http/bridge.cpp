@@ -1,0 +1,49 @@
+#include "daemon/http/bridge.hpp"
+
+namespace tarry::http {
+
+void Bridge::on_network(const Task& job) {
+  Call call;
+  post_([&] {
+    job();
+    finish(call, nullptr);
+  });
+  await(call);
+}
+
+void Bridge::on_store(const std::function<void(store::Store&)>& job) { await(*start_on_store(std::cref(job))); }
+
+std::shared_ptr<const Bridge::Call> Bridge::start_on_store(std::function<void(store::Store&)> job) {
+  auto call = std::make_shared<Call>();
+  post_([this, call, job = std::move(job)]() mutable {
+    store_.run(std::move(job), [this, call](std::exception_ptr error) { finish(*call, std::move(error)); });
+  });
+  return call;
+}
+
+bool Bridge::wait(const Call& call, std::chrono::milliseconds patience) {
+  std::unique_lock lock(mutex_);
+  changed_.wait_for(lock, patience, [&] { return call.done || stopped_; });
+  return call.done;
+}
+
+void Bridge::stop() {
+  const std::scoped_lock lock(mutex_);
+  stopped_ = true;
+  changed_.notify_all();
+}
+
+void Bridge::finish(Call& call, std::exception_ptr error) {
+  const std::scoped_lock lock(mutex_);
+  call = {true, std::move(error)};
+  changed_.notify_all();
+}
+
+void Bridge::await(const Call& call) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return call.done || stopped_; });
+  if (!call.done) throw store::Unavailable("tarry is stopping");
+  if (call.error) std::rethrow_exception(call.error);
+}
+
+}  // namespace tarry::http
