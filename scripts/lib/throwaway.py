@@ -101,8 +101,8 @@ class RabbitMQ:
             "RABBITMQ_CTL_ERL_ARGS": erl_args,
             "RUNNING_UNDER_SYSTEMD": "true",  # makes the start script exec the VM, so that our child is the broker
         }
-        lines = {"listeners.tcp.1": f"127.0.0.1:{self.port}", "distribution.listener.interface": "127.0.0.1",
-                 **(settings or {})}
+        lines: dict[str, object] = {"listeners.tcp.1": f"127.0.0.1:{self.port}",
+                                    "distribution.listener.interface": "127.0.0.1", **(settings or {})}
         directory.mkdir(parents=True, exist_ok=True)
         (directory / "rabbitmq.conf").write_text("".join(f"{name} = {value}\n" for name, value in lines.items()))
         (directory / "enabled_plugins").write_text(f"[{','.join(plugins)}].\n")
