@@ -1,6 +1,7 @@
 #include "config/address.hpp"
 
 #include <boost/url/parse.hpp>
+#include <charconv>
 
 #include "config/text.hpp"
 
@@ -10,8 +11,13 @@ namespace {
 namespace urls = boost::urls;
 
 Endpoint endpoint_of(const urls::url_view& url, std::uint16_t default_port) {
-  if (url.has_port() && url.port_number() == 0 && url.port() != "0") throw Error("a port is a number up to 65535");
-  return {url.host_address(), url.has_port() ? url.port_number() : default_port};
+  Endpoint endpoint{url.host_address(), default_port};
+  // Boost 1.81's port_number() wraps some larger numbers round.
+  const std::string_view port = url.port();
+  if (url.has_port() && std::from_chars(port.begin(), port.end(), endpoint.port).ec != std::errc()) {
+    throw Error("a port is a number up to 65535");
+  }
+  return endpoint;
 }
 
 }  // namespace

@@ -26,8 +26,10 @@ std::optional<fs::path> choose_file(const Sources& sources) {
   if (sources.file) return sources.file;
   if (const std::string* named = variable(sources, "TARRY_CONFIG")) return *named;
   const fs::path usual = sources.root / "etc/tarry/tarry.yaml";
-  std::error_code ignored;
-  return fs::status(usual, ignored).type() == fs::file_type::not_found ? std::nullopt : std::optional(usual);
+  if (access(usual.c_str(), R_OK) == 0) return usual;
+  if (errno == EACCES)
+    throw Error(usual.string() + ": permission denied; use sudo, or name another file with --config");
+  return std::nullopt;
 }
 
 // Answers for each setting with the value of the strongest source that has one. "tls.cert" is `cert` inside `tls`.

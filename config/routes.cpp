@@ -81,6 +81,7 @@ store::Policy read_policy(const Node& node) {
 }
 
 Route read_route(const Node& node, Millis max_delay_ms) {
+  forbid(node, {"exchange", "routing_key"}, "it belongs inside match or to, indented further");
   node.expect_keys({"name", "match", "from_queue", "vhost", "hold", "delay", "delay_from", "backoff", "max_delay", "to",
                     "release_rate", "max_lateness", "unroutable", "nacked"});
   Route route;

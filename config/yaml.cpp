@@ -8,6 +8,7 @@
 #include <map>
 #include <optional>
 #include <sstream>
+#include <utility>
 
 #include "config/text.hpp"
 
@@ -15,6 +16,7 @@ namespace tarry::config {
 namespace {
 
 using Kind = Node::Kind;
+using Lines = std::vector<std::string_view>;
 constexpr auto npos = std::string_view::npos;
 
 constexpr std::size_t kDeepest = 16;
@@ -68,7 +70,7 @@ void resolve_merge(Node& map) {
 
 class Builder : public YAML::EventHandler {
  public:
-  explicit Builder(std::string file) : file_(std::move(file)) {}
+  Builder(const Lines& lines, std::string file) : lines_(lines), file_(std::move(file)) {}
 
   Node take() { return std::move(root_); }
 
@@ -103,6 +105,7 @@ class Builder : public YAML::EventHandler {
     node.scalar = value;
     if (tag != "?" && tag != "!" && tag != "tag:yaml.org,2002:str")
       node.fail("put quotes around text that starts with !");
+    if (tag != "?" && leaves_quote_open(mark.line)) node.fail("this quote is not closed on its line");
     check_characters(node, tag != "?");
     charge(node, node, open_.size());
     add(std::move(node), anchor);
@@ -120,6 +123,12 @@ class Builder : public YAML::EventHandler {
 
   Node make(Kind kind, const YAML::Mark& mark) const {
     return {.kind = kind, .where = place(file_, mark.line, mark.column)};
+  }
+
+  // yaml-cpp would take the rest of the file as the value. Each line is searched once.
+  bool leaves_quote_open(std::size_t line) {
+    if (line >= lines_.size() || std::exchange(searched_line_, line) == line) return false;
+    return std::max(std::ranges::count(lines_[line], '"'), std::ranges::count(lines_[line], '\'')) == 1;
   }
 
   void charge(const Node& node, const Node& cause, std::size_t depth) {
@@ -166,29 +175,39 @@ class Builder : public YAML::EventHandler {
     parent.node.children.push_back(std::move(node));
   }
 
+  const Lines& lines_;
   std::string file_;
   Node root_;
   std::vector<Open> open_;
   std::map<YAML::anchor_t, Node> anchors_;
   std::size_t weight_ = 0;
+  std::size_t searched_line_ = npos;
   int documents_ = 0;
 };
 
-// yaml-cpp reads some lines that are indented with a tab as if they were not indented.
-void refuse_tabs(const std::vector<std::string_view>& lines, const std::string& file) {
+// yaml-cpp reads some lines that are indented with a tab as if they were not indented, and refuses tabs on lines that
+// hold no value, where YAML allows them.
+std::string without_tab_indents(const Lines& lines, const std::string& file) {
+  std::string text;
   for (std::size_t i = 0; i < lines.size(); ++i) {
     const std::string_view content = trim(lines[i]);
     const std::size_t tab = lines[i].substr(0, lines[i].find_first_not_of(" \t-")).find('\t');
     if (tab != npos && !content.empty() && !content.starts_with('#')) {
       throw Error(place(file, i, tab) + ": a tab cannot indent YAML; use spaces");
     }
+    text.append(i == 0 ? "" : "\n").append(tab == npos ? lines[i] : "");
   }
+  return text;
 }
 
-// To YAML, # starts a comment and * an alias. Its own complaint names neither, and may point lines further on.
-void blame_bare_pattern(const std::vector<std::string_view>& lines, const std::string& file) {
+// The usual causes of a syntax error. yaml-cpp's own complaint names none of them, and may point lines further on.
+void blame_known_cause(const Lines& lines, const std::string& file) {
   constexpr std::string_view kKey = "routing_key:";
   for (std::size_t i = 0; i < lines.size(); ++i) {
+    if (lines[i].starts_with("```")) throw Error(place(file, i, 0) + ": this ``` is Markdown; remove the line");
+    if (const std::size_t space = lines[i].find("\u00A0"); space < lines[i].find_first_of("#\"'")) {
+      throw Error(place(file, i, space) + ": this is a no-break space; type a plain one");
+    }
     const std::size_t key = lines[i].find(kKey);
     if (key == npos || lines[i].find(" #") < key || lines[i].starts_with('#')) continue;
     const std::size_t value = lines[i].find_first_not_of(' ', key + kKey.size());
@@ -200,17 +219,18 @@ void blame_bare_pattern(const std::vector<std::string_view>& lines, const std::s
 
 }  // namespace
 
-Node parse_yaml(const std::string& text, const std::string& file_name) {
+Node parse_yaml(std::string text, const std::string& file_name) {
+  // A carriage return alone ends a line too, but yaml-cpp would read all the file as one comment.
+  if (text.find('\n') == npos) std::ranges::replace(text, '\r', '\n');
   const auto lines = split(text, '\n');
-  refuse_tabs(lines, file_name);
-  Builder builder(file_name);
+  Builder builder(lines, file_name);
   try {
-    std::istringstream in(text);
+    std::istringstream in(without_tab_indents(lines, file_name));
     YAML::Parser parser(in);
     while (parser.HandleNextDocument(builder)) {
     }
   } catch (const YAML::Exception& error) {
-    blame_bare_pattern(lines, file_name);
+    blame_known_cause(lines, file_name);
     // After a colon, yaml-cpp quotes the file.
     throw Error(place(file_name, std::max(0, error.mark.line), std::max(0, error.mark.column)) +
                 ": not valid YAML: " + error.msg.substr(0, error.msg.find(':')));

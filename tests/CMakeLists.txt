@@ -6,4 +6,6 @@ add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE tarry_daemon doctest::doctest PkgConfig::rabbitmq)
 # Optimising the tests' own code takes far longer than it saves.
 target_compile_options(unit_tests PRIVATE -O0)
+set_source_files_properties(unit/config/settings_test.cpp PROPERTIES
+                            COMPILE_DEFINITIONS TARRY_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 add_test(NAME unit COMMAND unit_tests)
