@@ -46,14 +46,19 @@ Flights::Room Flights::room(const Lane& lane, const Demand& demand, Millis now) 
 }
 
 void Flights::add(const Message& message, std::int64_t place) {
-  const auto bytes = static_cast<std::int64_t>(message.footprint());
-  if (!flights_.try_emplace(message.id, Flight{message.lane, message.due, bytes, place}).second) return;
-  count(*message.lane, {1, bytes});
+  put_back(message.id, {message.lane, message.due, static_cast<std::int64_t>(message.footprint()), place});
   if (const auto bucket = buckets_.find(message.lane->route); bucket != buckets_.end()) bucket->second.tokens -= 1;
 }
 
-void Flights::remove(const Id& id) {
-  if (const auto node = flights_.extract(id)) count(*node.mapped().lane, {-1, -node.mapped().bytes});
+void Flights::put_back(const Id& id, const Flight& flight) {
+  if (flights_.try_emplace(id, flight).second) count(*flight.lane, {1, flight.bytes});
+}
+
+std::optional<Flights::Flight> Flights::remove(const Id& id) {
+  auto node = flights_.extract(id);
+  if (!node) return std::nullopt;
+  count(*node.mapped().lane, {-1, -node.mapped().bytes});
+  return std::move(node.mapped());
 }
 
 const Flights::Flight* Flights::find(const Id& id) const {

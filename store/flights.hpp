@@ -28,7 +28,9 @@ class Flights {
 
   Room room(const Lane& lane, const Demand& demand, Millis now);
   void add(const Message& message, std::int64_t place = 0);
-  void remove(const Id& id);
+  // Returns the flight, if there was one, so that put_back can undo this.
+  std::optional<Flight> remove(const Id& id);
+  void put_back(const Id& id, const Flight& flight);
 
   const Flight* find(const Id& id) const;
   bool contains(const Id& id) const { return flights_.contains(id); }

@@ -37,6 +37,7 @@ struct Message {
 
   // Set by the store on what it returns.
   std::size_t body_size = 0;  // also where the body was left out
+  std::int64_t place = 0;     // the store's own note of where it found the message
   bool in_flight = false;
   bool damaged = false;  // its stored bytes fail their checksum: only id, due, lane, failures and parked hold
 

@@ -1,0 +1,21 @@
+#include "store/sqlite/backup.hpp"
+
+namespace tarry::store::sqlite {
+
+FileBackup::FileBackup(Database& source, const std::filesystem::path& file, std::shared_ptr<void> running)
+    : running_(std::move(running)), copy_(file, "") {
+  // Whoever keeps the copy syncs it.
+  copy_.script("PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF;");
+  backup_.reset(sqlite3_backup_init(copy_.handle(), "main", source.handle(), "main"));
+  if (!backup_) throw Unavailable(std::string("cannot start a backup: ") + sqlite3_errmsg(copy_.handle()));
+}
+
+bool FileBackup::step() {
+  constexpr int kPages = 256;
+  const int result = sqlite3_backup_step(backup_.get(), kPages);
+  if (result != SQLITE_OK && result != SQLITE_DONE)
+    throw Unavailable(std::string("the backup failed: ") + sqlite3_errstr(result));
+  return result == SQLITE_DONE;
+}
+
+}  // namespace tarry::store::sqlite

@@ -1,0 +1,121 @@
+#include "store/sqlite/file.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "store/store.hpp"
+
+namespace tarry::store::sqlite {
+namespace {
+
+constexpr std::int64_t kApplicationId = 0x74617279;  // "tary"
+constexpr std::int64_t kFormatVersion = 1;
+constexpr std::int64_t kPageSize = 4096;
+constexpr std::int64_t kMiB = (1 << 20) / kPageSize;  // in pages
+
+// docs/storage.md explains the layout.
+constexpr const char* kTables = R"(
+  CREATE TABLE shelves(shelf INTEGER PRIMARY KEY, vhost BLOB, exchange BLOB, route BLOB, parked INT,
+                       heap_messages INT, heap_bytes INT);
+  CREATE TABLE inbox(entry INTEGER PRIMARY KEY, steps BLOB, records BLOB);
+  CREATE TABLE heap(block INTEGER PRIMARY KEY, shelf INT, level INT, head_due INT, head_stamp INT, tail_due INT,
+                    live INT);
+  CREATE INDEX heap_order ON heap(shelf, level, head_due, head_stamp, tail_due);
+  CREATE TABLE blocks(block INTEGER PRIMARY KEY, slots BLOB, records BLOB);
+  CREATE TABLE bodies(body INTEGER PRIMARY KEY, bytes BLOB);
+  CREATE TABLE names(name INT, scope INT, place INT, PRIMARY KEY(name, scope, place)) WITHOUT ROWID;
+  CREATE TABLE calendar(hour INTEGER PRIMARY KEY, minutes BLOB);
+  CREATE TABLE pauses(has_vhost INT, vhost BLOB, has_exchange INT, exchange BLOB);
+  CREATE TABLE probe(id INTEGER PRIMARY KEY, writes INT);
+  INSERT INTO probe VALUES(1, 0);
+)";
+
+std::string pragma(const char* name, std::int64_t value) {
+  return std::string("PRAGMA ") + name + "=" + std::to_string(value) + ";";
+}
+
+std::int64_t size_or_zero(const std::filesystem::path& path) {
+  std::error_code error;
+  const auto size = std::filesystem::file_size(path, error);
+  return error ? 0 : static_cast<std::int64_t>(size);
+}
+
+}  // namespace
+
+DirectoryLock::DirectoryLock(const std::filesystem::path& directory)
+    : descriptor_(open(directory.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
+  if (descriptor_ < 0)
+    throw Unusable("cannot open " + directory.string() + ": " + std::generic_category().message(errno));
+  if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return;
+  close(descriptor_);
+  throw Unusable(directory.string() +
+                 " is already in use by another tarry: stop it, or give this one its own data_dir");
+}
+
+DirectoryLock::~DirectoryLock() { close(descriptor_); }
+
+File::File(const std::filesystem::path& directory, const std::string& vfs)
+    : lock_(directory), path_(path_in(directory)), log_path_(path_.string() + "-wal"), database_(path_, vfs) {
+  // Closing would move a log that a crash left into the file.
+  sqlite3_db_config(database_.handle(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, size_or_zero(log_path_) > 0, nullptr);
+  // One connection does every write and checkpoint, and no reader can hold the log back.
+  database_.script("PRAGMA locking_mode=EXCLUSIVE");
+}
+
+bool File::check_format() {
+  const std::int64_t application = database_.number("PRAGMA application_id");
+  if (application == 0 && database_.number("SELECT count(*) FROM sqlite_schema") == 0) return true;
+  if (application != kApplicationId) throw Unusable(path_.string() + " is not a tarry store");
+  const std::int64_t version = database_.number("PRAGMA user_version");
+  if (version > kFormatVersion)
+    throw Unusable(path_.string() + " is from a newer version of tarry (format " + std::to_string(version) +
+                   "; this one reads " + std::to_string(kFormatVersion) + "): upgrade tarry");
+  return false;
+}
+
+void File::check_pages() {
+  if (database_.number("PRAGMA page_count") > 32 * kMiB) return;
+  Rows rows = database_.query("PRAGMA quick_check(1)");
+  if (rows.next() && rows.blob(0) != "ok") throw_corrupt("pages of " + path_.string() + " are damaged");
+}
+
+void File::create_tables() {
+  database_.script(pragma("page_size", kPageSize) + "PRAGMA auto_vacuum=INCREMENTAL; PRAGMA journal_mode=WAL; BEGIN;" +
+                   kTables + pragma("application_id", kApplicationId) + pragma("user_version", kFormatVersion) +
+                   "COMMIT;");
+}
+
+void File::make_writable() {
+  sqlite3_db_config(database_.handle(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, nullptr);
+  // A checkpoint holds up releases, so the log stays short.
+  database_.script(
+      "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=OFF; PRAGMA temp_store=MEMORY;" +
+      pragma("cache_size", 8 * kMiB) + pragma("wal_autocheckpoint", 4 * kMiB) + pragma("journal_size_limit", 16 << 20));
+}
+
+std::int64_t File::bytes() const { return size_or_zero(path_) + size_or_zero(log_path_); }
+
+bool File::shrink(bool idle) {
+  const std::int64_t free = database_.number("PRAGMA freelist_count");
+  const std::int64_t used = database_.number("PRAGMA page_count") - free;
+  // Under traffic the inbox comes and goes, and free pages are soon used again.
+  const std::int64_t tolerated = idle ? kMiB + used / 10 : 64 * kMiB + used;
+  if (free <= (shrinking_ ? tolerated / 4 : tolerated)) {
+    // The file gets shorter only at a checkpoint.
+    if (std::exchange(shrinking_, false)) database_.run("PRAGMA wal_checkpoint(TRUNCATE)");
+    return false;
+  }
+  shrinking_ = true;
+  // Each page that goes costs a search of the free list, so it is quicker to copy a store that is nearly empty.
+  if (used < 2 * kMiB)
+    database_.script("VACUUM");
+  else
+    database_.script(pragma("incremental_vacuum", std::clamp<std::int64_t>(4'000'000 / free, 4, kMiB / 2)));
+  return true;
+}
+
+}  // namespace tarry::store::sqlite

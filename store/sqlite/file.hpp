@@ -1,0 +1,45 @@
+// The store's file: who may open it, its format, and its size.
+#pragma once
+
+#include "store/sqlite/database.hpp"
+
+namespace tarry::store::sqlite {
+
+class DirectoryLock {
+ public:
+  explicit DirectoryLock(const std::filesystem::path& directory);
+  DirectoryLock(const DirectoryLock&) = delete;
+  DirectoryLock& operator=(const DirectoryLock&) = delete;
+  ~DirectoryLock();
+
+ private:
+  int descriptor_;
+};
+
+class File {
+ public:
+  // Writes nothing, even when it is closed, until make_writable.
+  File(const std::filesystem::path& directory, const std::string& vfs);
+
+  // Whether it is still empty. Throws Unusable if it is not tarry's, or is from a newer version.
+  bool check_format();
+  // Throws Unusable if a file that is small enough to read through quickly is corrupt.
+  void check_pages();
+  void create_tables();
+  void make_writable();
+
+  std::int64_t bytes() const;
+  // Gives a slice of the free pages back to the file system, if there are many. Returns whether it did.
+  bool shrink(bool idle);
+
+  Database& database() { return database_; }
+  static std::filesystem::path path_in(const std::filesystem::path& directory) { return directory / "tarry.db"; }
+
+ private:
+  DirectoryLock lock_;
+  std::filesystem::path path_, log_path_;
+  Database database_;
+  bool shrinking_ = false;
+};
+
+}  // namespace tarry::store::sqlite

@@ -1,0 +1,234 @@
+#include "store/open.hpp"
+#include "store/sqlite/backup.hpp"
+#include "store/sqlite/file.hpp"
+#include "store/sqlite/sweep.hpp"
+#include "store/sqlite/writes.hpp"
+
+namespace tarry::store::sqlite {
+namespace {
+
+class SqliteStore : public Store {
+ public:
+  explicit SqliteStore(const SqliteOptions& options)
+      : clock_(options.clock), inbox_limit_(options.inbox_bytes), file_(options.directory, options.vfs) {
+    if (file_.check_format()) file_.create_tables();
+    file_.check_pages();
+    contents();
+    file_.make_writable();
+  }
+
+  std::int64_t now_us() const override { return clock_(); }
+
+  std::vector<Outcome> apply(std::span<const Settlement> settlements, std::span<Change> changes) override {
+    std::vector<Outcome> outcomes;
+    transact([&](Writes& writes) {
+      for (const Settlement& settlement : settlements) writes.settle(settlement);
+      outcomes = writes.change(changes);
+      if (settlements.empty() && changes.empty()) file_.database().run("UPDATE probe SET writes = writes + 1");
+      // Sweeping is for quiet moments, but with none it must still keep up.
+      while (contents().inbox().weight() > inbox_limit_ + inbox_limit_ / 2 && sweep_owed_ >= slice()) {
+        sweep_owed_ -= slice();
+        sweep();
+      }
+    });
+    return outcomes;
+  }
+
+  Claim claim(const Demand& demand) override {
+    Claim claim;
+    const Millis now = now_us() / 1000;
+    // Shelves take turns to be first, since they share their vhost's window.
+    auto& shelves = contents().shelves().all();
+    auto next = shelves.upper_bound(last_served_);
+    try {
+      for (std::size_t left = shelves.size(); left > 0; --left, ++next) {
+        if (next == shelves.end()) next = shelves.begin();
+        Shelf& shelf = next->second;
+        if (shelf.parked || shelf.paused) continue;
+        claim.wake_at = std::min(
+            claim.wake_at, shelf.unclaimed.due > now ? shelf.unclaimed.due : claim_from(shelf, demand, now, claim));
+      }
+    } catch (const Unavailable&) {
+      if (claim.messages.empty()) throw;  // else they would stay in flight with nobody to settle them
+      claim.wake_at = now;
+    }
+    return claim;
+  }
+
+  bool tidy(bool idle) override {
+    // An idle store empties its inbox, which frees memory and lets the file shrink.
+    if (sweep_ || contents().inbox().weight() > (idle ? inbox_limit_ / 16 : inbox_limit_)) {
+      transact([&](Writes&) { sweep(); });
+      return true;
+    }
+    const bool draining = std::ssize(flights_.all()) > Flights::kLaneWindow.messages / 8;
+    return !draining && backups_.use_count() == 1 && file_.shrink(idle);
+  }
+
+  Page scan(const Query& query) override {
+    Earliest earliest(query.from, {query.due_before, {}}, query.limit);
+    const Scope scope{query.vhost, query.exchange};
+    const auto wanted = [&](const Shelf& shelf) {
+      return scope.covers(*shelf.lane) && query.parked.value_or(shelf.parked) == shelf.parked;
+    };
+    if (query.id || query.key) {
+      for (const Ref& ref : look_up(query, scope))
+        if (wanted(contents().shelves().at(ref.shelf))) earliest.offer(ref);
+    } else {
+      for (const auto& [id, shelf] : contents().shelves().all())
+        if (wanted(shelf)) contents().collect(shelf, earliest);
+    }
+    const std::vector<Ref> refs = earliest.take();
+    Page page{contents().read(refs, query.bodies, kPageBytes)};
+    if (!refs.empty() && (refs.size() == query.limit || page.messages.size() < refs.size()))
+      page.next = page.messages.back().position().next();
+    if (query.key) std::erase_if(page.messages, [&](const Message& message) { return message.key != *query.key; });
+    for (Message& message : page.messages) message.in_flight = flights_.contains(message.id);
+    return page;
+  }
+
+  std::size_t edit(std::span<const Message> messages, const Edit& edit) override {
+    std::size_t edited = 0;
+    transact([&](Writes& writes) {
+      for (const Message& message : messages) edited += writes.edit(message, edit);
+    });
+    return edited;
+  }
+
+  void pause(const Scope& scope) override {
+    std::set<Scope> pauses = contents().shelves().pauses();
+    pauses.insert(scope);
+    transact([&](Writes&) { contents().shelves().set_pauses(pauses); });
+  }
+
+  void resume(const Scope& scope) override {
+    std::set<Scope> pauses = contents().shelves().pauses();
+    std::erase_if(pauses, [&](const Scope& pause) { return scope.covers(pause); });
+    transact([&](Writes&) { contents().shelves().set_pauses(pauses); });
+  }
+
+  Summary summary() override {
+    std::map<Lane, LaneSummary> lanes;
+    for (auto& [id, shelf] : contents().shelves().all()) {
+      if (shelf.all.messages == 0) continue;
+      LaneSummary& lane = lanes.try_emplace(*shelf.lane, LaneSummary{*shelf.lane}).first->second;
+      (shelf.parked ? lane.parked : lane.pending) = shelf.all;
+      if (!shelf.parked) lane.first_due = contents().first_due(shelf);
+      lane.paused = shelf.paused;
+    }
+    Summary summary{{}, contents().shelves().pauses(), file_.bytes()};
+    for (auto& [name, lane] : lanes) summary.lanes.push_back(std::move(lane));
+    return summary;
+  }
+
+  std::map<Lane, std::int64_t> count_overdue() override {
+    std::map<Lane, std::int64_t> counts;
+    const Millis now = now_us() / 1000;
+    for (auto& [id, shelf] : contents().shelves().all())
+      if (!shelf.parked && contents().first_due(shelf) <= now) counts[*shelf.lane] = contents().count_due(shelf, now);
+    return counts;
+  }
+
+  std::map<Millis, std::int64_t> count_by_minute(Millis from, Millis to) override {
+    return contents().count_by_minute(from, to);
+  }
+
+  std::unique_ptr<Backup> start_backup(const std::filesystem::path& file) override {
+    return std::make_unique<FileBackup>(file_.database(), file, backups_);
+  }
+
+ private:
+  Contents& contents() { return contents_ ? *contents_ : contents_.emplace(file_.database()); }
+
+  void transact(const auto& work) {
+    Database& database = file_.database();
+    Writes writes(contents(), flights_, ids_, now_us());
+    try {
+      database.run("BEGIN");
+      const std::size_t weight_before = contents().inbox().weight();
+      work(writes);
+      contents().save(now_us() / 1000);
+      database.run("COMMIT");
+      const std::size_t weight = contents().inbox().weight();
+      sweep_owed_ =
+          weight > inbox_limit_ + inbox_limit_ / 2 ? sweep_owed_ + 3 * (weight - std::min(weight, weight_before)) : 0;
+    } catch (...) {
+      // The next commit writes over what this one left in the log, so it does not lean on a sync that failed.
+      sqlite3_exec(database.handle(), "ROLLBACK", nullptr, nullptr, nullptr);
+      writes.undo_flights();
+      sweep_.reset();
+      contents_.reset();
+      throw;
+    }
+  }
+
+  std::size_t slice() const { return inbox_limit_ / 32 + 1; }
+
+  void sweep() {
+    if (!sweep_) sweep_.emplace(contents());
+    if (!sweep_->step(slice())) sweep_.reset();
+  }
+
+  // Returns when to look at the shelf again.
+  Millis claim_from(Shelf& shelf, const Demand& demand, Millis now, Claim& claim) {
+    const Flights::Room room = flights_.room(*shelf.lane, demand, now);
+    if (!room.any()) return room.opens_at;
+
+    const auto limit = static_cast<std::size_t>(room.messages);
+    Earliest due(shelf.unclaimed, {now + 1, {}}, limit, &flights_);
+    contents().collect(shelf, due);
+    const std::vector<Ref> refs = due.take();
+    std::vector<Message> messages = contents().read(refs, true, static_cast<std::size_t>(room.bytes));
+    const bool more_due = refs.size() == limit || messages.size() < refs.size();
+    shelf.unclaimed = more_due ? messages.back().position().next() : first_after(shelf, now);
+
+    for (Message& message : messages) {
+      flights_.add(message, message.place);
+      message.in_flight = true;
+      claim.messages.push_back(std::move(message));
+      last_served_ = shelf.id;
+    }
+    if (!more_due) return shelf.unclaimed.due;
+    const Flights::Room left = flights_.room(*shelf.lane, demand, now);
+    return left.any() ? now : left.opens_at;
+  }
+
+  Position first_after(const Shelf& shelf, Millis now) {
+    Earliest first({now + 1, {}}, {kNever, {}}, 1, &flights_);
+    contents().collect(shelf, first);
+    const std::vector<Ref> found = first.take();
+    return found.empty() ? Position{kNever, {}} : found.front().position;
+  }
+
+  std::vector<Ref> look_up(const Query& query, const Scope& scope) {
+    if (query.id) {
+      const auto ref = contents().find(*query.id, scope);
+      return ref ? std::vector{*ref} : std::vector<Ref>{};
+    }
+    using Limits = std::numeric_limits<std::int64_t>;
+    const std::int64_t name = Name::of_key_alone(*query.key);
+    return contents().find_names({name, Limits::min()}, {name, Limits::max()});
+  }
+
+  Clock clock_;
+  std::size_t inbox_limit_;
+  File file_;
+  std::optional<Contents> contents_;  // loaded again after a failed commit
+  std::optional<Sweep> sweep_;
+  std::size_t sweep_owed_ = 0;
+  Flights flights_;
+  IdSource ids_;
+  ShelfId last_served_ = 0;
+  std::shared_ptr<void> backups_ = std::make_shared<int>();  // each running backup holds a share
+};
+
+}  // namespace
+}  // namespace tarry::store::sqlite
+
+namespace tarry::store {
+
+std::unique_ptr<Store> open_sqlite(const SqliteOptions& options) {
+  return std::make_unique<sqlite::SqliteStore>(options);
+}
+
+}  // namespace tarry::store
