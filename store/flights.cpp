@@ -46,8 +46,12 @@ Flights::Room Flights::room(const Lane& lane, const Demand& demand, Millis now) 
 }
 
 void Flights::add(const Message& message, std::int64_t place) {
-  put_back(message.id, {message.lane, message.due, static_cast<std::int64_t>(message.footprint()), place});
-  if (const auto bucket = buckets_.find(message.lane->route); bucket != buckets_.end()) bucket->second.tokens -= 1;
+  add(message.id, {message.lane, message.due, static_cast<std::int64_t>(message.footprint()), place});
+}
+
+void Flights::add(const Id& id, const Flight& flight) {
+  put_back(id, flight);
+  if (const auto bucket = buckets_.find(flight.lane->route); bucket != buckets_.end()) bucket->second.tokens -= 1;
 }
 
 void Flights::put_back(const Id& id, const Flight& flight) {

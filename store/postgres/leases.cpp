@@ -181,7 +181,7 @@ std::vector<Message> Leases::take(std::vector<Look>& looks, const Demand& demand
           break;
         }
         const std::int64_t footprint = bytes + static_cast<std::int64_t>(sizeof(Message));
-        flights_.add({.id = id, .due = due, .lane = watch.lane, .body = std::string(bytes, 0)}, look.id);
+        flights_.add(id, {watch.lane, due, footprint, look.id});
         room += {-1, -footprint};
         watch.in_flight.insert(id);
         taken.push_back(id);
