@@ -54,6 +54,8 @@ tarry_library(daemon tarry_proto tarry_store tarry_config Boost::json Boost::url
               spdlog::spdlog Threads::Threads PkgConfig::prometheus PkgConfig::systemd)
 configure_file(daemon/version.hpp.in generated/daemon/version.hpp)
 include_directories(${PROJECT_BINARY_DIR}/generated)
+include(daemon/http/dashboard/embed.cmake)
+tarry_embed_dashboard(tarry_daemon)
 
 add_executable(tarry daemon/cli/main.cpp)
 target_link_libraries(tarry PRIVATE tarry_daemon)

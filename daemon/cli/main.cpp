@@ -2,52 +2,206 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
-#include <iostream>
 
 #include "config/load.hpp"
+#include "daemon/cli/terminal.hpp"
+#include "daemon/cli/verbs.hpp"
 #include "daemon/daemon.hpp"
 #include "daemon/text.hpp"
 #include "daemon/upstream/check.hpp"
 #include "daemon/version.hpp"
 
-int main(int argc, char** argv) try {
-  using namespace tarry;
-  CLI::App app("Delayed messaging for RabbitMQ", "tarry");
-  app.set_version_flag("--version", kVersion);
-  app.require_subcommand(1);
-  config::Sources sources;
-  for (char** entry = environ; *entry; ++entry) {
-    const std::string_view text = *entry;
-    sources.environment.emplace(text.substr(0, text.find('=')), text.substr(text.find('=') + 1));
-  }
-  bool paused = false, upstream_too = false;
-  CLI::App* run = app.add_subcommand("run", "Run the daemon in the foreground");
-  CLI::App* check = app.add_subcommand("check", "Check the configuration");
-  run->add_flag("--paused", paused, "Start with release paused");
-  check->add_flag("--upstream-too", upstream_too, "Also check the broker, the login and its rights");
-  for (CLI::App* verb : {run, check}) {
-    verb->add_option_function<std::string>("--config", [&](const std::string& file) { sources.file = file; });
-    for (const std::string name : {"listen", "upstream", "http", "data_dir"})
-      verb->add_option_function<std::string>(name == "data_dir" ? "--data-dir" : "--" + name,
-                                             [&, name](const std::string& value) { sources.flags[name] = value; });
-  }
-  CLI11_PARSE(app, argc, argv);
+namespace tarry::cli {
+namespace {
 
-  if (*run) {
-    run_daemon([&] { return config::load(sources); }, paused);
-    return 0;
+// A flag whose name, with _ for -, is that of a setting or of the API's parameter.
+struct Flag {
+  const char *name, *value, *help;
+
+  std::string option() const {
+    std::string text = std::string("--") + name;
+    std::ranges::replace(text, '_', '-');
+    return text;
   }
-  const config::Settings settings = config::load(sources);
-  for (const std::string& warning : config::warnings(settings)) std::cerr << "warning: " << printable(warning) << '\n';
-  std::cout << "the configuration is valid\n";
+};
+
+constexpr std::array<Flag, 4> kSettings{{
+    {"listen", "HOST:PORT", "Where AMQP clients connect"},
+    {"upstream", "URL", "The broker, with tarry's own account"},
+    {"http", "HOST:PORT", "Where the API, metrics and dashboard are"},
+    {"data_dir", "DIR", "Where the store and the API's token are"},
+}};
+
+constexpr Flag kVhost{"vhost", "NAME", "Only this vhost"};
+constexpr Flag kExchange{"exchange", "NAME", "Only this exchange; '' is the default exchange"};
+constexpr std::array<Flag, 11> kFilters{{
+    {"id", "ID", "Only the message with this x-delay-id"},
+    kVhost,
+    kExchange,
+    {"routing_key", "KEY", "Only this routing key"},
+    {"key", "KEY", "Only this x-delay-key"},
+    {"state", "STATE", "Only pending, retrying, in_flight or parked"},
+    {"due_before", "TIME", "Only if due before: 2030-05-17T09:30:00Z, 10m, -1h or now"},
+    {"due_after", "TIME", "Only if due then or later"},
+    {"message_id", "ID", "Only this message_id property (scans)"},
+    {"header", "NAME=VALUE", "Only with this header; may be repeated (scans)"},
+    {"body_contains", "TEXT", "Only if the body has this text (scans)"},
+}};
+
+int check(const config::Settings& settings, bool upstream_too) {
+  for (const std::string& warning : config::warnings(settings)) complain("warning: " + warning);
+  print("the configuration is valid\n");
+  if (!upstream_too) return 0;
   int status = 0;
-  if (!upstream_too) return status;
   for (const upstream::Finding& finding : upstream::check_upstream(settings)) {
-    (finding.ok ? std::cout : std::cerr) << printable(finding.text) << '\n';
+    finding.ok ? print(printable(finding.text) + "\n") : complain(finding.text);
     if (!finding.ok) status = 1;
   }
   return status;
-} catch (const std::exception& error) {
-  std::cerr << tarry::printable(error.what()) << '\n';
-  return 1;
+}
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", std::string("tarry ") + kVersion);
+    app_.require_subcommand(0, 1);
+    app_.get_formatter()->column_width(32);
+    add_daemon_verbs();
+    add_message_verbs();
+    add_transfer_verbs();
+    for (CLI::App* verb : app_.get_subcommands({})) add_settings(verb);
+    for (char** entry = environ; *entry; ++entry) {
+      const std::string_view text = *entry;
+      sources_.environment.emplace(text.substr(0, text.find('=')), text.substr(text.find('=') + 1));
+    }
+  }
+
+  int run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& asked) {
+      return app_.exit(asked);
+    } catch (const CLI::ParseError& error) {
+      complain(error.what());
+      complain("Run with --help for more.");
+      return 2;
+    }
+    if (app_.get_subcommands().empty()) {
+      std::fputs(app_.help().c_str(), stderr);
+      return 2;
+    }
+    command_.verb = app_.get_subcommands().front()->get_name();
+    if (command_.verb != "run") command_.settings = config::load(sources_);
+    const int status = actions_.at(command_.verb)(command_);
+    flush_output();
+    return status;
+  }
+
+ private:
+  using Action = std::function<int(const Command&)>;
+
+  void add_daemon_verbs() {
+    const auto serve = [this](const Command&) {
+      run_daemon([this] { return config::load(sources_); }, paused_);
+      return 0;
+    };
+    add("run", "Run the daemon in the foreground", serve)
+        ->add_flag("--paused", paused_, "Start with release paused, as after a restore");
+    add("check", "Check the configuration", [this](const Command& c) {
+      return check(c.settings, upstream_too_);
+    })->add_flag("--upstream-too", upstream_too_, "Also check the broker, the login and its rights");
+    with_json(add("status", "Show what is held, and the state of broker and disk", status));
+  }
+
+  void add_message_verbs() {
+    with_filters(with_json(add("list", "List messages in due order", list)))
+        ->add_option_function<std::int64_t>(
+            "--limit", [this](std::int64_t most) { command_.limit = most; },
+            "At most this many; 0 for all. Default: 100, or all with --json")
+        ->check(CLI::Range(std::int64_t{0}, INT64_MAX).description(""))
+        ->type_name("N");
+    with_json(add("show", "Show one message, with its headers and body", show))
+        ->add_option("ID", command_.argument, "Its x-delay-id")
+        ->required();
+    add_edit("cancel", "Remove the messages that match");
+    add_edit("release", "Send the messages that match now");
+    add_parameter(add_edit("reschedule", "Move the messages that match to another time"),
+                  {"to", "TIME", "The new due time: 2030-05-17T09:30:00Z, or from now, as 10m"})
+        ->required();
+    for (CLI::App* verb : {with_json(add("pause", "Stop release, for all or one exchange", pause)),
+                           with_json(add("resume", "Lift the pauses, for all or one exchange", resume))})
+      for (const Flag& flag : {kVhost, kExchange}) add_parameter(verb, flag);
+  }
+
+  void add_transfer_verbs() {
+    with_filters(add("export", "Write messages to standard output as JSON Lines", export_messages))
+        ->add_flag("--offline", command_.offline, "Read a stopped or damaged SQLite store");
+    with_json(add("import", "Add the messages of an export", import_messages))
+        ->add_option("FILE", command_.argument, "- reads standard input")
+        ->required();
+    add("backup", "Copy the running SQLite store", backup)
+        ->add_option("FILE", command_.argument, "Written with mode 0600")
+        ->required();
+  }
+
+  CLI::App* add(const std::string& verb, const std::string& help, Action action) {
+    actions_[verb] = std::move(action);
+    return app_.add_subcommand(verb, help)->group("Verbs");
+  }
+
+  CLI::App* add_edit(const std::string& name, const std::string& help) {
+    CLI::App* verb = with_filters(with_json(add(name, help, edit)));
+    for (const Flag& flag : {Flag{"all", "", "Every message, if there is no filter"},
+                             Flag{"dry_run", "", "Only say how many would change"}})
+      verb->add_flag_callback(
+          flag.option(), [this, flag] { command_.query.emplace_back(flag.name, "true"); }, flag.help);
+    return verb;
+  }
+
+  CLI::App* with_json(CLI::App* verb) {
+    verb->add_flag("--json", command_.json, "Print JSON, one object a line");
+    return verb;
+  }
+
+  CLI::App* with_filters(CLI::App* verb) {
+    for (const Flag& flag : kFilters) add_parameter(verb, flag)->group("Filters");
+    return verb;
+  }
+
+  // Every value goes to the API as it was typed, empty or repeated too, and is judged there.
+  CLI::Option* add_parameter(CLI::App* verb, const Flag& flag) {
+    const auto pass_on = [this, flag](const CLI::results_t& values) {
+      for (const std::string& value : values) command_.query.emplace_back(flag.name, value);
+      return true;
+    };
+    return verb->add_option(flag.option(), pass_on, flag.help)->type_name(flag.value)->take_all();
+  }
+
+  void add_settings(CLI::App* verb) {
+    const auto add_text = [verb](const Flag& flag, const std::function<void(const std::string&)>& set) {
+      verb->add_option_function(flag.option(), set, flag.help)->type_name(flag.value)->group("Settings");
+    };
+    add_text({"config", "FILE", "Default: /etc/tarry/tarry.yaml if it exists"},
+             [this](const std::string& file) { sources_.file = file; });
+    for (const Flag& flag : kSettings)
+      add_text(flag, [this, flag](const std::string& value) { sources_.flags[flag.name] = value; });
+  }
+
+  CLI::App app_{"Delayed messaging for RabbitMQ", "tarry"};
+  std::map<std::string, Action> actions_;
+  config::Sources sources_;
+  Command command_;
+  bool paused_ = false, upstream_too_ = false;
+};
+
+}  // namespace
+}  // namespace tarry::cli
+
+int main(int argc, char** argv) {
+  try {
+    return tarry::cli::CommandLine().run(argc, argv);
+  } catch (const std::exception& error) {
+    tarry::cli::complain(error.what());
+    return 1;
+  }
 }

@@ -41,8 +41,8 @@ struct BadRequest : Refusal {
 
 Response error_response(unsigned status, std::string_view text);
 
-// Only what is instant runs on the network thread, which moves all AMQP traffic. Scrapes have a thread of their own,
-// so that API calls which wait for a hanging store cannot hold them up.
+// Only what is instant runs on the network thread, which moves all AMQP traffic. Scrapes and status have their
+// own, so that API calls which wait for a hanging store cannot hold them up.
 enum class Thread : std::uint8_t { kNetwork, kScrape, kApi };
 
 struct Route {
@@ -50,6 +50,16 @@ struct Route {
   std::function<Response(const Request&)> handler;
   std::uint64_t body_limit = 0;
 };
+
+inline Route answer(Response response) {
+  return {Thread::kNetwork, [response = std::move(response)](const Request&) { return response; }};
+}
+
+inline Route wrong_method(std::string_view allowed) {
+  Response response = error_response(405, "the method must be " + std::string(allowed));
+  response.headers.emplace_back("Allow", allowed);
+  return answer(std::move(response));
+}
 
 // Called on the network thread, before the request's body is read.
 using Router = std::function<Route(const Request&)>;

@@ -30,11 +30,6 @@ constexpr std::array<Described, kCountKinds> kCounts{{
     {"held_again_total", "Held publishes that already carried x-delay-id."},
 }};
 
-struct Held {
-  store::Tally pending, parked;
-  Millis first_due = store::kNever;
-};
-
 class Families {
  public:
   void start(MetricType type, const Described& family) {
@@ -82,22 +77,18 @@ void fill(ClientMetric& metric, const Histogram& histogram) {
 }
 
 // Gauges and counters get the same label sets, so that a gauge falls to zero and a counter rises from it.
-std::map<Labels, Held> held_by_exchange(Readings& readings) {
+std::map<Labels, Held> held_by_exchange(Totals& totals, const Survey& survey) {
   std::map<Labels, Held> held;
-  for (const auto& [labels, counts] : readings.totals.exchanges) held[labels];
-  for (const store::LaneSummary& lane : readings.summary.lanes) {
-    Held& entry = entry_for(held, labels_of(lane.lane.vhost, lane.lane.exchange));
-    entry.pending += lane.pending;
-    entry.parked += lane.parked;
-    entry.first_due = std::min(entry.first_due, lane.first_due);
-  }
-  for (const auto& [labels, entry] : held) readings.totals.exchanges[labels];
+  for (const auto& [labels, counts] : totals.exchanges) held[labels];
+  for (const store::LaneSummary& lane : survey.summary.lanes)
+    entry_for(held, labels_of(lane.lane.vhost, lane.lane.exchange)).add(lane, survey);
+  for (const auto& [labels, entry] : held) totals.exchanges[labels];
   return held;
 }
 
-void add_store(Families& out, Readings& readings) {
-  const auto held = held_by_exchange(readings);
-  const Millis now = readings.summary_time;
+void add_store(Families& out, Totals& totals, const Survey& survey) {
+  const auto held = held_by_exchange(totals, survey);
+  const Millis now = survey.time;
   const auto gauges = [&](const Described& family, const auto& value_of) {
     out.by_exchange(MetricType::Gauge, family, held, value_of);
   };
@@ -107,10 +98,10 @@ void add_store(Families& out, Readings& readings) {
   gauges({"parked_bytes", "Size of the bodies of parked messages."}, [](const Held& h) { return h.parked.bytes; });
   gauges({"oldest_overdue_seconds", "How long the most overdue pending message has been due."},
          [now](const Held& h) { return static_cast<double>(now - std::min(now, h.first_due)) / 1000; });
-  out.gauge({"paused", "Pauses in force."}, readings.summary.pauses.size());
-  out.gauge({"store_bytes", "Size of the store."}, readings.summary.store_bytes);
+  out.gauge({"paused", "Pauses in force."}, survey.summary.pauses.size());
+  out.gauge({"store_bytes", "Size of the store."}, survey.summary.store_bytes);
   out.gauge({"store_readable", "1 if the store answered this scrape; else its gauges are the last known."},
-            readings.summary_fresh);
+            survey.fresh);
 }
 
 void add_totals(Families& out, const Totals& totals) {
@@ -138,11 +129,11 @@ void add_health(Families& out, const Health& health) {
 
 }  // namespace
 
-std::string render_metrics(Readings readings) {
+std::string render_metrics(Totals totals, const Health& health, const Survey& survey) {
   Families out;
-  add_store(out, readings);
-  add_totals(out, readings.totals);
-  add_health(out, readings.health);
+  add_store(out, totals, survey);
+  add_totals(out, totals);
+  add_health(out, health);
   return out.text();
 }
 

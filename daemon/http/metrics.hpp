@@ -1,19 +1,11 @@
 #pragma once
 
 #include "daemon/http/counters.hpp"
-#include "store/store.hpp"
+#include "daemon/http/survey.hpp"
 
 namespace tarry::http {
 
-struct Readings {
-  Totals totals;
-  Health health;
-  store::Summary summary;
-  Millis summary_time = 0;  // by the store's clock
-  bool summary_fresh = false;
-};
-
 // In Prometheus' text format.
-std::string render_metrics(Readings readings);
+std::string render_metrics(Totals totals, const Health& health, const Survey& survey);
 
 }  // namespace tarry::http

@@ -1,0 +1,193 @@
+// The verbs that move a store's content in and out.
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <csignal>
+
+#include "daemon/cli/answers.hpp"
+#include "daemon/cli/terminal.hpp"
+#include "daemon/http/line.hpp"
+#include "daemon/http/private_file.hpp"
+#include "daemon/text.hpp"
+#include "store/open.hpp"
+
+namespace tarry::cli {
+namespace {
+
+constexpr std::size_t kBatchBytes = 1 << 20;
+constexpr std::int64_t kMaxProblemsShown = 100;
+
+class Exporter {
+ public:
+  // A line may come in several pieces.
+  void take(std::string_view piece) {
+    for (std::size_t end = 0; (end = piece.find('\n')) != std::string_view::npos; piece.remove_prefix(end + 1)) {
+      line_ += piece.substr(0, end + 1);
+      if (line_.starts_with(http::kSkippedLine)) {
+        skip(text_of(json::parse(line_).at("skipped")));
+      } else {
+        print(line_);
+        if (++exported_ % 1024 == 0 && !isatty(STDOUT_FILENO)) progress_.show(fmt::format("{} so far", exported_));
+      }
+      line_.clear();
+    }
+    line_ += piece;
+  }
+
+  void skip(const std::string& what) {
+    progress_.clear();
+    complain("skipped: " + what);
+    ++skipped_;
+  }
+
+  int finish() {
+    progress_.clear();
+    flush_output();
+    if (skipped_ > 0) complain(fmt::format("exported {}, but not all: see above", count_of(exported_, "message")));
+    return skipped_ > 0 ? 1 : 0;
+  }
+
+ private:
+  std::string line_;
+  std::int64_t exported_ = 0, skipped_ = 0;
+  Progress progress_;
+};
+
+class Importer {
+ public:
+  // The empty call tells that the daemon is there, and how much it takes at once.
+  Importer(const Command& command, std::string name)
+      : command_(command),
+        name_(std::move(name)),
+        max_bytes_(static_cast<std::size_t>(number_of(ask(command, {"POST", "import"}).at("max_bytes")))) {}
+
+  // Takes at most kBatchBytes.
+  void take(std::string_view piece) {
+    const std::size_t end = piece.rfind('\n');
+    if (end != std::string_view::npos) {
+      held_ += piece.substr(0, end + 1);
+      send();
+      piece.remove_prefix(end + 1);
+    }
+    held_ += piece;
+    if (held_.size() + kBatchBytes > max_bytes_)
+      throw std::runtime_error(fmt::format("{}: line {}: too long for a message of max_message_size", name_, line_));
+  }
+
+  void send() {
+    const auto lines = std::ranges::count(held_, '\n');
+    const json::object answer =
+        ask(command_, {"POST", "import", {{"first_line", std::to_string(line_)}}, std::exchange(held_, "")});
+    line_ += lines;
+    imported_ += number_of(answer.at("imported"));
+    already_stored_ += number_of(answer.at("already_stored"));
+    refused_ += number_of(answer.at("refused"));
+    for (const json::value& problem : answer.at("problems").as_array()) {
+      if (++problems_ > kMaxProblemsShown) break;
+      progress_.clear();
+      complain(fmt::format("{}: line {}: {}", name_, number_of(problem.at("line")), text_of(problem.at("error"))));
+    }
+    progress_.show(fmt::format("{} lines so far", line_ - 1));
+  }
+
+  int report() {
+    progress_.clear();
+    if (command_.json)
+      print(http::json_line(
+          json::object{{"imported", imported_}, {"already_stored", already_stored_}, {"refused", refused_}}));
+    else
+      print(fmt::format("imported {}, {} already stored\n", count_of(imported_, "message"), already_stored_));
+    if (refused_ > 0) complain(fmt::format("refused {}: mend and import again", count_of(refused_, "line")));
+    return refused_ > 0 ? 1 : 0;
+  }
+
+ private:
+  const Command& command_;
+  std::string name_;
+  std::size_t max_bytes_;
+  std::string held_;  // the start of a line
+  std::int64_t line_ = 1, imported_ = 0, already_stored_ = 0, refused_ = 0, problems_ = 0;
+  Progress progress_;
+};
+
+std::array<char, PATH_MAX> draft_path;
+
+void remove_when_interrupted(const std::string& path) {
+  path.copy(draft_path.data(), draft_path.size() - 1);
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    const auto before = std::signal(number, [](int caught) {
+      unlink(draft_path.data());
+      std::signal(caught, SIG_DFL);
+      std::raise(caught);
+    });
+    if (before == SIG_IGN) std::signal(number, SIG_IGN);  // as under nohup
+  }
+}
+
+}  // namespace
+
+int export_messages(const Command& command) {
+  Exporter exporter;
+  if (!command.offline) {
+    call_daemon(command.settings, {.method = "GET", .path = "export", .query = command.query, .patient = true},
+                [&](std::string_view piece, auto) { exporter.take(piece); });
+    return exporter.finish();
+  }
+  if (!command.query.empty()) throw std::runtime_error("export --offline takes no filters");
+  if (!command.settings.postgres_url.empty())
+    throw std::runtime_error("export --offline reads a SQLite store: for PostgreSQL, export from any running tarry");
+  store::salvage_sqlite(
+      command.settings.data_dir, [&](const store::Message& message) { exporter.take(http::write_line(message)); },
+      [&](const std::string& what) { exporter.skip(what); });
+  return exporter.finish();
+}
+
+int import_messages(const Command& command) {
+  const bool piped = command.argument == "-";
+  const std::string name = piped ? "standard input" : command.argument;
+  const auto unreadable = [&] { return std::system_error(errno, std::generic_category(), "cannot read " + name); };
+  if (!piped && !std::freopen(name.c_str(), "rb", stdin)) throw unreadable();
+
+  Importer importer(command, name);
+  try {
+    std::string piece(kBatchBytes, '\0');
+    while (const std::size_t size = std::fread(piece.data(), 1, piece.size(), stdin))
+      importer.take({piece.data(), size});
+    if (std::ferror(stdin)) throw unreadable();
+    importer.send();
+  } catch (const std::exception&) {
+    importer.report();
+    throw;
+  }
+  return importer.report();
+}
+
+int backup(const Command& command) {
+  namespace fs = std::filesystem;
+  const fs::path path = command.argument;
+  if (path.empty() || path == "-" || (fs::exists(path) && !fs::is_regular_file(path)))
+    throw std::runtime_error("a backup must go to a regular file, which \"" + command.argument + "\" is not");
+  std::error_code absent;
+  if (fs::equivalent(path, command.settings.data_dir / "tarry.db", absent))
+    throw std::runtime_error(command.argument + " is the store itself");
+
+  http::PrivateFile file(path);
+  remove_when_interrupted(file.draft());
+  Progress progress;
+  progress.show("tarry is copying its store");
+  std::int64_t written = 0;
+  const auto sink = [&](std::string_view piece, std::optional<std::uint64_t> total) {
+    file.write(piece);
+    written += std::ssize(piece);
+    progress.show(readable_size(written) + " of " + readable_size(static_cast<std::int64_t>(total.value_or(0))));
+  };
+  call_daemon(command.settings, {.method = "POST", .path = "backup", .patient = true}, sink);
+  file.commit();
+  progress.clear();
+  print(fmt::format("wrote {} to {}\n", readable_size(written), printable(command.argument)));
+  return 0;
+}
+
+}  // namespace tarry::cli

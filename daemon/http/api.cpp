@@ -1,0 +1,72 @@
+#include "daemon/http/api.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include "daemon/http/line.hpp"
+#include "daemon/text.hpp"
+
+namespace tarry::http {
+namespace {
+
+struct Endpoint {
+  std::string_view method, path;  // a path that ends in / is a prefix
+  Response (*handler)(Api&, const Request&);
+  Thread thread = Thread::kApi;
+};
+
+constexpr std::array<Endpoint, 13> kEndpoints{{
+    {"GET", "/api/v1/status", get_status, Thread::kScrape},
+    {"GET", "/api/v1/activity", get_activity, Thread::kScrape},
+    {"GET", "/api/v1/due", get_due},
+    {"GET", "/api/v1/messages", get_messages},
+    {"GET", "/api/v1/messages/", get_message},
+    {"POST", "/api/v1/cancel", post_edit},
+    {"POST", "/api/v1/release", post_edit},
+    {"POST", "/api/v1/reschedule", post_edit},
+    {"POST", "/api/v1/pause", post_pause},
+    {"POST", "/api/v1/resume", post_resume},
+    {"GET", "/api/v1/export", get_export},
+    {"POST", "/api/v1/import", post_import},
+    {"POST", "/api/v1/backup", post_backup},
+}};
+
+}  // namespace
+
+Route Api::route(const Request& request) {
+  for (const Endpoint& endpoint : kEndpoints) {
+    if (endpoint.path.ends_with('/') ? !request.path.starts_with(endpoint.path) : request.path != endpoint.path)
+      continue;
+    if (request.method != endpoint.method) return wrong_method(endpoint.method);
+    const auto call = [this, &endpoint](const Request& whole) {
+      try {
+        return endpoint.handler(*this, whole);
+      } catch (const store::Unavailable& error) {
+        throw Refusal(503, std::string("the store is not available: ") + error.what());
+      }
+    };
+    const auto body_limit = endpoint.handler == post_import ? max_line_bytes(settings.max_message_size) : 0;
+    return {endpoint.thread, call, static_cast<std::uint64_t>(body_limit)};
+  }
+  return answer(error_response(404, "the API has no such call"));
+}
+
+Millis Api::store_time() {
+  Millis now = 0;
+  bridge.on_store([&](store::Store& store) { now = store.now_us() / 1000; });
+  return now;
+}
+
+Health Api::current_health() {
+  Health now;
+  bridge.on_network([&] { now = health(); });
+  return now;
+}
+
+void log_change(const Request& request, std::string_view what) {
+  std::string asked;
+  for (const auto& [name, value] : request.query)
+    if (name != "cursor") asked += fmt::format(" {}=\"{:.300}\"", name, printable(value));
+  spdlog::info("{}, asked by {}{}{}", what, request.peer, asked.empty() ? "" : " with", asked);
+}
+
+}  // namespace tarry::http

@@ -1,0 +1,54 @@
+// The calls under /api/v1, which docs/api.md describes. They block, each on the thread that api.cpp gives it.
+#pragma once
+
+#include <atomic>
+
+#include "config/settings.hpp"
+#include "daemon/http/counters.hpp"
+#include "daemon/http/params.hpp"
+#include "daemon/http/survey.hpp"
+
+namespace tarry::http {
+
+// Messages for each job on the store's thread, where commits and releases wait meanwhile.
+inline constexpr std::size_t kSlice = 256;
+
+struct Api {
+  const config::Settings settings;
+  Bridge& bridge;
+  Counters& counters;                   // on the network thread
+  std::function<Health()> health;       // on the network thread
+  Surveyor surveyor{bridge, true};      // on the scrape thread
+  std::atomic_flag copying_store = {};  // a backup is being made
+
+  // For a path under /api/, once the token has been checked.
+  Route route(const Request& request);
+
+  // These wait for the other threads.
+  Millis store_time();
+  Health current_health();
+};
+
+// overview.cpp
+Response get_status(Api& api, const Request& request);
+Response get_activity(Api& api, const Request& request);
+Response get_due(Api& api, const Request& request);
+Response post_pause(Api& api, const Request& request);
+Response post_resume(Api& api, const Request& request);
+
+// messages.cpp
+Response get_messages(Api& api, const Request& request);
+Response get_message(Api& api, const Request& request);
+Response post_edit(Api& api, const Request& request);
+
+// transfer.cpp
+Response get_export(Api& api, const Request& request);
+Response post_import(Api& api, const Request& request);
+Response post_backup(Api& api, const Request& request);
+// Removes what a backup left when the daemon was killed.
+void remove_backup_remains(const config::Settings& settings);
+
+// Logs what a call changed, with who asked and how.
+void log_change(const Request& request, std::string_view what);
+
+}  // namespace tarry::http

@@ -1,0 +1,189 @@
+#include "daemon/http/line.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <boost/json/parse.hpp>
+
+#include "daemon/http/json.hpp"
+#include "daemon/text.hpp"
+#include "proto/content.hpp"
+#include "proto/table.hpp"
+
+namespace tarry::http {
+namespace {
+
+// In the order of store::Remedy.
+constexpr std::array<std::string_view, 3> kRemedies{"retry", "park", "drop"};
+constexpr std::size_t kMaxLongText = 64 << 10;
+constexpr std::size_t kMaxProperties = 1 << 20;
+
+json::object write_policy(const store::Policy& policy) {
+  json::object object;
+  if (policy.to.exchange) put_exact(object, "to_exchange", *policy.to.exchange);
+  if (policy.to.routing_key) put_exact(object, "to_routing_key", *policy.to.routing_key);
+  object["max_lateness_ms"] = policy.max_lateness_ms;
+  object["unroutable"] = kRemedies[static_cast<std::size_t>(policy.unroutable)];
+  object["nacked"] = kRemedies[static_cast<std::size_t>(policy.nacked)];
+  return object;
+}
+
+json::object write_failures(const store::Failures& failures) {
+  json::object object{{"attempts", failures.attempts},
+                      {"scheduled", format_rfc3339(failures.scheduled)},
+                      {"failing_ms", failures.failing_ms}};
+  put_exact(object, "last_error", failures.last_error);
+  return object;
+}
+
+// Takes fields out of an object. One that is null counts as left out.
+class Fields {
+ public:
+  explicit Fields(json::value value, std::string_view what) : value_(std::move(value)) {
+    if (!value_.is_object()) throw BadLine(fmt::format("{} is not a JSON object", what));
+  }
+
+  std::optional<json::value> take(std::string_view name) {
+    json::object& object = value_.get_object();
+    const auto found = object.find(name);
+    if (found == object.end()) return std::nullopt;
+    json::value value = std::move(found->value());
+    object.erase(found);
+    return value.is_null() ? std::nullopt : std::optional(std::move(value));
+  }
+
+  std::optional<std::string> bytes(const std::string& name, std::size_t most = proto::kMaxShortText) {
+    auto result = text(name);
+    if (const auto encoded = text(name + "_base64")) {
+      if (result) throw BadLine(fmt::format("it has both {0} and {0}_base64", name));
+      result = from_base64(*encoded);
+      if (!result) throw BadLine(name + "_base64 is not base64");
+    }
+    if (result && result->size() > most) throw BadLine(fmt::format("{} is longer than {} bytes", name, most));
+    return result;
+  }
+
+  std::string required(const std::string& name, std::size_t most = proto::kMaxShortText) {
+    auto result = bytes(name, most);
+    if (!result) throw BadLine(name + " is missing");
+    return std::move(*result);
+  }
+
+  Millis time(const std::string& name) {
+    const auto time = parse_rfc3339(required(name));
+    if (!time || *time < 0 || *time > store::kLatestDue)
+      throw BadLine(name + " is not an RFC 3339 time with an offset, in the years 1970 to 9999");
+    return *time;
+  }
+
+  std::int64_t number(std::string_view name, std::int64_t most) {
+    json::error_code error;
+    const auto number = take(name).value_or(0).to_number<std::int64_t>(error);
+    if (error || number < 0 || number > most)
+      throw BadLine(fmt::format("{} is not a whole number from 0 to {}", name, most));
+    return number;
+  }
+
+  bool flag(const std::string& name) {
+    const json::value value = take(name).value_or(false);
+    if (!value.is_bool()) throw BadLine(name + " is not true or false");
+    return value.get_bool();
+  }
+
+  store::Remedy remedy(const std::string& name) {
+    const auto* const found = std::ranges::find(kRemedies, text(name).value_or("retry"));
+    if (found == kRemedies.end()) throw BadLine(name + " is not retry, park or drop");
+    return static_cast<store::Remedy>(found - kRemedies.begin());
+  }
+
+  void finish() const {
+    if (const json::object& rest = value_.get_object(); !rest.empty())
+      throw BadLine(fmt::format("unknown field \"{:.64}\"", printable(rest.begin()->key())));
+  }
+
+ private:
+  std::optional<std::string> text(const std::string& name) {
+    const auto value = take(name);
+    if (value && !value->is_string()) throw BadLine(name + " is not a string");
+    return value ? std::optional<std::string>(value->get_string()) : std::nullopt;
+  }
+
+  json::value value_;
+};
+
+store::Policy read_policy(Fields fields) {
+  store::Policy policy{{fields.bytes("to_exchange"), fields.bytes("to_routing_key")},
+                       fields.number("max_lateness_ms", store::kLatestDue),
+                       fields.remedy("unroutable"),
+                       fields.remedy("nacked")};
+  fields.finish();
+  return policy;
+}
+
+store::Failures read_failures(Fields fields) {
+  store::Failures failures{static_cast<std::uint32_t>(fields.number("attempts", INT32_MAX)), fields.time("scheduled"),
+                           fields.number("failing_ms", store::kLatestDue),
+                           fields.bytes("last_error", kMaxLongText).value_or("")};
+  fields.finish();
+  return failures;
+}
+
+void check_properties(proto::Bytes encoded) try {
+  const proto::Properties properties(encoded);
+  proto::check_table(properties.headers());
+} catch (const proto::Malformed& error) {
+  throw BadLine(std::string("properties: ") + error.what());
+}
+
+json::value parse(std::string_view line) {
+  if (line.find('\0') != std::string_view::npos) throw BadLine("it has zero bytes: is the file compressed, or UTF-16?");
+  json::error_code error;
+  json::value value = json::parse(line, error);
+  if (error) throw BadLine("not one JSON object on one line: " + error.message());
+  return value;
+}
+
+}  // namespace
+
+std::string write_line(const store::Message& message) {
+  if (message.damaged) return json_line(json::object{{"skipped", "message " + message.id.text() + " is damaged"}});
+  json::object object{{"id", message.id.text()}, {"due", format_rfc3339(message.due)}};
+  put_exact(object, "vhost", message.lane->vhost);
+  put_exact(object, "exchange", message.lane->exchange);
+  put_exact(object, "routing_key", message.routing_key);
+  if (!message.lane->route.empty()) put_exact(object, "route", message.lane->route);
+  if (!message.key.empty()) put_exact(object, "key", message.key);
+  if (message.rules() != store::Policy()) object["policy"] = write_policy(message.rules());
+  if (message.failures != store::Failures()) object["failures"] = write_failures(message.failures);
+  if (message.parked) object["parked"] = true;
+  object["properties_base64"] = to_base64(message.properties);
+  put_exact(object, "body", message.body);
+  return json_line(object);
+}
+
+std::optional<store::Message> read_line(std::string_view line, std::int64_t max_message_size) {
+  if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);
+  if (line.find_first_not_of(" \t\r") == std::string_view::npos) return std::nullopt;
+  Fields fields(parse(line), "the line");
+  const auto id = store::Id::parse(fields.required("id"));
+  if (!id) throw BadLine("id is not one that tarry gave");
+  store::Message message{.id = *id, .due = fields.time("due")};
+  message.lane = std::make_shared<store::Lane>(store::Lane{fields.required("vhost"), fields.required("exchange"),
+                                                           fields.bytes("route", kMaxLongText).value_or("")});
+  message.routing_key = fields.required("routing_key");
+  message.key = fields.bytes("key").value_or("");
+  if (auto policy = fields.take("policy"))
+    message.policy = std::make_shared<store::Policy>(read_policy(Fields(std::move(*policy), "policy")));
+  if (auto failures = fields.take("failures"))
+    message.failures = read_failures(Fields(std::move(*failures), "failures"));
+  message.parked = fields.flag("parked");
+  message.body = fields.required("body", SIZE_MAX);
+  if (std::ssize(message.body) > max_message_size)
+    throw BadLine(fmt::format("body is larger than max_message_size, {} bytes", max_message_size));
+  message.properties = fields.required("properties", kMaxProperties);
+  check_properties(message.properties);
+  fields.finish();
+  return message;
+}
+
+}  // namespace tarry::http

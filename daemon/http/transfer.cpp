@@ -1,0 +1,194 @@
+// The calls that move a store's content in and out.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "daemon/http/api.hpp"
+#include "daemon/http/json.hpp"
+#include "daemon/http/line.hpp"
+#include "daemon/http/selection.hpp"
+
+namespace tarry::http {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kMaxProblemsListed = 100;
+
+// The next lines of an export, or none at its end.
+std::string export_piece(Api& api, Selection& selection) {
+  std::string lines;
+  while (lines.empty() && !selection.done()) {
+    store::Query query = selection.next_query(kSlice);
+    query.bodies = true;
+    store::Page page;
+    api.bridge.on_store([&](store::Store& store) { page = store.scan(query); });
+    selection.advance(page.next);
+    for (const store::Message& message : page.messages)
+      if (selection.matches(message)) lines += write_line(message);
+  }
+  return lines;
+}
+
+class Importer {
+ public:
+  explicit Importer(Api& api) : api_(api) {}
+
+  void read(std::int64_t number, std::string_view line) {
+    try {
+      auto message = read_line(line, api_.settings.max_message_size);
+      if (!message) return;
+      bytes_ += message->footprint();
+      changes_.push_back({store::Change::Kind::kRestore, std::move(*message)});
+      numbers_.push_back(number);
+    } catch (const BadLine& error) {
+      refuse(number, error.what());
+    }
+    if (changes_.size() >= kSlice || bytes_ >= store::kPageBytes) commit();
+  }
+
+  void commit() {
+    if (changes_.empty()) return;
+    if (api_.current_health().disk_low) throw Refusal(507, "free disk space is below min_free_disk");
+    std::vector<store::Outcome> outcomes;
+    api_.bridge.on_store([&](store::Store& store) { outcomes = store.apply({}, changes_); });
+    for (std::size_t i = 0; i < outcomes.size(); ++i) {
+      if (outcomes[i] == store::Outcome::kDropped)
+        refuse(numbers_[i], "another stored message has its key");
+      else
+        ++(outcomes[i] == store::Outcome::kAlreadyStored ? already_stored_ : imported_);
+    }
+    changes_.clear();
+    numbers_.clear();
+    bytes_ = 0;
+  }
+
+  std::int64_t imported() const { return imported_; }
+
+  json::object answer() const {
+    json::array problems;
+    for (const auto& [number, error] : problems_) problems.push_back(json::object{{"line", number}, {"error", error}});
+    return {{"imported", imported_},
+            {"already_stored", already_stored_},
+            {"refused", refused_},
+            {"problems", std::move(problems)},
+            {"max_bytes", max_line_bytes(api_.settings.max_message_size)}};
+  }
+
+ private:
+  void refuse(std::int64_t number, std::string error) {
+    ++refused_;
+    if (problems_.size() < kMaxProblemsListed) problems_.emplace(number, std::move(error));
+  }
+
+  Api& api_;
+  std::vector<store::Change> changes_;
+  std::vector<std::int64_t> numbers_;  // of their lines
+  std::size_t bytes_ = 0;
+  std::int64_t imported_ = 0, already_stored_ = 0, refused_ = 0;
+  std::map<std::int64_t, std::string> problems_;
+};
+
+// A directory, since SQLite keeps other files beside the one that it writes.
+fs::path backup_directory(const config::Settings& settings) { return settings.data_dir / "backup.tmp"; }
+
+void need_space(const config::Settings& settings, std::int64_t bytes) {
+  const auto free = static_cast<std::int64_t>(fs::space(settings.data_dir).available);
+  if (free - bytes < settings.min_free_disk)
+    throw Refusal(507, "a backup is made in data_dir, and would leave less than min_free_disk there: use export");
+}
+
+// The copy of the store, for as long as it has a name.
+class Copy {
+ public:
+  explicit Copy(Api& api) : api_(api) {
+    if (api.copying_store.test_and_set()) throw Refusal(409, "another backup is being made");
+  }
+  Copy(const Copy&) = delete;
+  Copy& operator=(const Copy&) = delete;
+
+  ~Copy() {
+    try {
+      if (backup_) api_.bridge.on_store([this](store::Store&) { backup_.reset(); });
+    } catch (const std::exception&) {
+      // The daemon is stopping and the store is gone, so a backup can no longer be destroyed.
+      std::ignore = backup_.release();
+    }
+    remove_backup_remains(api_.settings);
+    api_.copying_store.clear();
+  }
+
+  fs::path make() {
+    const config::Settings& settings = api_.settings;
+    fs::path file = backup_directory(settings) / "tarry.db";
+    fs::create_directory(file.parent_path());
+    std::int64_t size = 0;
+    api_.bridge.on_store([&](store::Store& store) {
+      size = store.summary().store_bytes;
+      backup_ = store.start_backup(file);
+    });
+    if (!backup_) throw Refusal(501, "the store is PostgreSQL: back it up with pg_dump, or use export");
+    need_space(settings, size);
+    for (bool complete = false; !complete; need_space(settings, 0))
+      api_.bridge.on_store([&](store::Store&) { complete = backup_->step(); });
+    return file;
+  }
+
+ private:
+  Api& api_;
+  std::unique_ptr<store::Store::Backup> backup_;
+};
+
+}  // namespace
+
+Response get_export(Api& api, const Request& request) {
+  Params params(request.query);
+  Selection selection(params, api.store_time());
+  params.finish();
+  // The first piece is read now, while an error can still be the answer.
+  auto stream = [&api, first = export_piece(api, selection), rest = selection]() mutable {
+    return first.empty() ? export_piece(api, rest) : std::exchange(first, "");
+  };
+  return {.type = "application/jsonl", .stream = std::move(stream)};
+}
+
+Response post_import(Api& api, const Request& request) {
+  Params params(request.query);
+  std::int64_t number = params.number("first_line", 1, INT64_MAX / 2).value_or(1);
+  params.finish();
+  Importer importer(api);
+  for (std::string_view rest = request.body; !rest.empty(); ++number) {
+    const std::string_view line = rest.substr(0, rest.find('\n'));
+    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+    importer.read(number, line);
+  }
+  importer.commit();
+  if (importer.imported() > 0) log_change(request, fmt::format("imported {} messages", importer.imported()));
+  return json_response(importer.answer());
+}
+
+Response post_backup(Api& api, const Request& request) {
+  Params(request.query).finish();
+  const auto file = std::make_shared<std::ifstream>();
+  // It is sent after it has lost its name, so nothing is left however the sending ends.
+  file->open(Copy(api).make(), std::ios::binary);
+  const std::streamoff size = file->seekg(0, std::ios::end).tellg();
+  if (!file->seekg(0)) throw std::runtime_error("cannot read the copy of the store");
+  log_change(request, fmt::format("made a backup of {} bytes", size));
+  const auto stream = [file] {
+    std::string piece(store::kPageBytes, '\0');
+    if (file->read(piece.data(), std::ssize(piece)).bad())
+      throw std::runtime_error("cannot read the copy of the store");
+    piece.resize(static_cast<std::size_t>(file->gcount()));
+    return piece;
+  };
+  return {.type = "application/vnd.sqlite3", .stream = stream, .stream_bytes = size};
+}
+
+void remove_backup_remains(const config::Settings& settings) {
+  std::error_code ignored;
+  fs::remove_all(backup_directory(settings), ignored);
+}
+
+}  // namespace tarry::http
