@@ -59,6 +59,7 @@ tarry_embed_dashboard(tarry_daemon)
 
 add_executable(tarry daemon/cli/main.cpp)
 target_link_libraries(tarry PRIVATE tarry_daemon)
+include(systemd/install.cmake)
 
 if(TARRY_TESTS)
   enable_testing()

@@ -13,6 +13,7 @@ run_packages=(
 broker_packages=(rabbitmq-server)
 test_packages=(
   doctest-dev librabbitmq-dev
+  dpkg-dev fakeroot file groff-base prometheus strace systemd
   libfaketime postgresql python3-psycopg2
   iproute2 jq openssl python3-pytest python3-pytest-timeout python3-pytest-xdist python3-yaml
   default-jdk-headless librabbitmq-client-java
