@@ -99,6 +99,9 @@ void need_space(const config::Settings& settings, std::int64_t bytes) {
     throw Refusal(507, "a backup is made in data_dir, and would leave less than min_free_disk there: use export");
 }
 
+// Only the store's thread uses it. If the daemon stops half-way, it so ends with that thread, before the store does.
+thread_local std::unique_ptr<store::Store::Backup> running_backup;
+
 // The copy of the store, for as long as it has a name.
 class Copy {
  public:
@@ -109,12 +112,8 @@ class Copy {
   Copy& operator=(const Copy&) = delete;
 
   ~Copy() {
-    try {
-      if (backup_) api_.bridge.on_store([this](store::Store&) { backup_.reset(); });
-    } catch (const std::exception&) {
-      // The daemon is stopping and the store is gone, so a backup can no longer be destroyed.
-      std::ignore = backup_.release();
-    }
+    const auto ending = api_.bridge.start_on_store([](store::Store&) { running_backup.reset(); });
+    api_.bridge.wait(*ending, std::chrono::minutes(1));
     remove_backup_remains(api_.settings);
     api_.copying_store.clear();
   }
@@ -125,19 +124,18 @@ class Copy {
     fs::create_directory(file.parent_path());
     std::int64_t size = 0;
     api_.bridge.on_store([&](store::Store& store) {
+      running_backup = store.start_backup(file);
+      if (!running_backup) throw Refusal(501, "the store is PostgreSQL: back it up with pg_dump, or use export");
       size = store.summary().store_bytes;
-      backup_ = store.start_backup(file);
     });
-    if (!backup_) throw Refusal(501, "the store is PostgreSQL: back it up with pg_dump, or use export");
     need_space(settings, size);
     for (bool complete = false; !complete; need_space(settings, 0))
-      api_.bridge.on_store([&](store::Store&) { complete = backup_->step(); });
+      api_.bridge.on_store([&](store::Store&) { complete = running_backup->step(); });
     return file;
   }
 
  private:
   Api& api_;
-  std::unique_ptr<store::Store::Backup> backup_;
 };
 
 }  // namespace
