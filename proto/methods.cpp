@@ -33,13 +33,6 @@ Bytes reply_name(Reply code) {
   return "INTERNAL_ERROR";
 }
 
-Bytes cut_to_short_text(Bytes text) {
-  if (text.size() <= kMaxShortText) return text;
-  std::size_t size = kMaxShortText;
-  while (size > 0 && (static_cast<std::uint8_t>(text[size]) & 0xC0U) == 0x80U) --size;
-  return text.substr(0, size);
-}
-
 // Many methods start with 16 reserved bits.
 Reader after_ticket(Bytes payload) {
   Reader reader(payload);
@@ -48,6 +41,13 @@ Reader after_ticket(Bytes payload) {
 }
 
 }  // namespace
+
+Bytes cut_to_short_text(Bytes text) {
+  if (text.size() <= kMaxShortText) return text;
+  std::size_t size = kMaxShortText;
+  while (size > 0 && (static_cast<std::uint8_t>(text[size]) & 0xC0U) == 0x80U) --size;
+  return text.substr(0, size);
+}
 
 Close Close::because(Reply code, Bytes detail, Method cause) {
   return {code, std::string(reply_name(code)).append(" - ").append(detail), cause};
@@ -95,6 +95,11 @@ Tune Tune::read(Bytes payload) {
 
 void Tune::write(std::string& out, Method method) const {
   write_method(out, 0, method, [&](Writer& writer) { writer.u16(channel_max).u32(frame_max).u16(heartbeat_s); });
+}
+
+Tune Tune::within(const Tune& most) const {
+  const auto lower = [](auto value, auto limit) { return value == 0 || value > limit ? limit : value; };
+  return {lower(channel_max, most.channel_max), lower(frame_max, most.frame_max), heartbeat_s};
 }
 
 ExchangeDeclare ExchangeDeclare::read(Bytes payload) {

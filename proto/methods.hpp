@@ -21,6 +21,9 @@ enum class Reply : std::uint16_t {
   kInternalError = 541,
 };
 
+// At most 255 bytes, cut at a character's edge.
+Bytes cut_to_short_text(Bytes text);
+
 // connection.close on channel 0, channel.close on any other. It owns its text.
 struct Close {
   Reply code = Reply::kSuccess;
@@ -30,7 +33,7 @@ struct Close {
   // Worded as RabbitMQ does: "NOT_FOUND - detail".
   static Close because(Reply code, Bytes detail, Method cause = Method::kNone);
   static Close read(Bytes payload);
-  // Cuts the text to 255 bytes, at a character's edge.
+  // Cuts the text to fit.
   void write(std::string& out, Channel channel) const;
 };
 
@@ -56,7 +59,11 @@ struct Tune {
 
   static Tune read(Bytes payload);
   void write(std::string& out, Method method) const;
+  // With its channel and frame limits no higher than those of `most`.
+  Tune within(const Tune& most) const;
 };
+// The most that tarry agrees to.
+inline constexpr Tune kMostTune{65535, 1 << 20};
 
 struct ExchangeDeclare {
   static constexpr std::uint8_t kPassive = 1, kDurable = 2, kNowait = 16;

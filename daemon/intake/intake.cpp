@@ -1,0 +1,185 @@
+#include "daemon/intake/intake.hpp"
+
+#include <charconv>
+
+#include "daemon/intake/headers.hpp"
+
+namespace tarry::intake {
+namespace {
+
+using proto::Bytes;
+using proto::Property;
+using store::Change;
+
+struct TooLarge : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+const config::Route no_route;
+
+// Rounded up, so that no part of a millisecond makes a message early.
+Millis due_now(std::int64_t now_us) { return (now_us + 999) / 1000; }
+
+std::optional<Millis> expiration_ms(const proto::Properties& properties) {
+  const Bytes text = properties.get(Property::kExpiration).value_or("");
+  Millis ms = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), ms);
+  return error == std::errc() && end == text.end() && ms >= 0 ? std::optional(ms) : std::nullopt;
+}
+
+// One publish on its way to being held. Its methods throw BadHeader, TooLarge or proto::Malformed.
+class Draft {
+ public:
+  Draft(const Publish& publish, const config::Route& route, const config::Settings& settings, Millis now)
+      : publish_(publish), route_(route), settings_(settings), now_(now) {}
+
+  const Headers& headers() const { return headers_; }
+
+  // How long to hold it; nothing if neither the headers nor the route say to.
+  std::optional<Millis> wait_ms() {
+    const auto delay = headers_.delay_ms();
+    const auto at = headers_.deliver_at_ms();
+    const auto expiration = route_.delay_from_expiration ? expiration_ms(properties_) : std::nullopt;
+    if (delay) rewrite_.negated_delay = -within_limit(*delay, "header x-delay");
+    if (at) return std::max(within_limit(*at - now_, "header x-deliver-at"), delay.value_or(0));
+    if (delay) return *delay > 0 || route_.delay_ms || expiration ? delay : std::nullopt;
+    if (!expiration) return route_.delay_ms;
+    properties_.set(Property::kExpiration, "0");
+    return within_limit(*expiration, "expiration");
+  }
+
+  // The next step of the route's back-off; nothing once it has run out.
+  std::optional<Millis> back_off_ms() {
+    const std::int64_t attempts = headers_.attempts();
+    if (attempts >= std::ssize(route_.backoff_ms)) return std::nullopt;
+    rewrite_.attempt = attempts + 1;
+    return route_.backoff_ms[static_cast<std::size_t>(attempts)];
+  }
+
+  void cancel(Change& change) const {
+    change.kind = Change::Kind::kCancel;
+    change.message.key = headers_.cancel_text();
+  }
+
+  void hold(Change& change, Millis wait_ms) {
+    check();
+    change.kind = headers_.keeps() ? Change::Kind::kKeep : Change::Kind::kPut;
+    store::Message& message = change.message;
+    message.key = headers_.key_text();
+    message.due = std::min(now_ + wait_ms, store::kLatestDue);
+    rewrite_.drop_copies = message.rules().to != store::Target{};
+    const std::string table = released_headers(properties_.headers(), rewrite_);
+    properties_.set(Property::kHeaders, table);
+    message.properties = properties_.encoded();
+  }
+
+ private:
+  Millis within_limit(Millis wait_ms, const char* source) const {
+    const Millis limit = route_.max_delay_ms.value_or(settings_.max_delay_ms);
+    if (wait_ms <= limit) return wait_ms;
+    throw BadHeader(std::string(source) + " asks for a delay of " + std::to_string(wait_ms) +
+                    " ms, beyond max_delay (" + std::to_string(limit) + " ms)");
+  }
+
+  // What would otherwise fail at every attempt to release it.
+  void check() const {
+    if (publish_.header.body_size > static_cast<std::uint64_t>(settings_.max_message_size))
+      throw TooLarge("message size " + std::to_string(publish_.header.body_size) +
+                     " is larger than tarry's max_message_size " + std::to_string(settings_.max_message_size));
+    proto::check_table(properties_.headers());
+    if (headers_.cc && headers_.cc->tag != 'A') throw BadHeader("header CC must be an array of routing keys");
+    if (headers_.bcc && headers_.bcc->tag != 'A') throw BadHeader("header BCC must be an array of routing keys");
+    if (properties_.get(Property::kReplyTo) == "amq.rabbitmq.reply-to")
+      throw BadHeader(
+          "a delayed message cannot have reply_to amq.rabbitmq.reply-to, which belongs to its channel: "
+          "name a reply queue");
+  }
+
+  const Publish& publish_;
+  const config::Route& route_;
+  const config::Settings& settings_;
+  Millis now_;
+  proto::Properties properties_{publish_.header.properties};
+  Headers headers_{properties_.headers()};
+  Rewrite rewrite_;
+};
+
+void address(store::Message& message, const Publish& publish, const config::Route& route,
+             std::shared_ptr<const store::Lane>& lane) {
+  if (!lane || lane->exchange != publish.exchange || lane->route != route.name || lane->vhost != publish.vhost)
+    lane = std::make_shared<store::Lane>(
+        store::Lane{std::string(publish.vhost), std::string(publish.exchange), route.name});
+  message.lane = lane;
+  message.policy = route.policy;
+  message.routing_key = publish.routing_key;
+}
+
+Refusal refusal(std::string_view reason, const std::string& text) {
+  return {proto::Close::because(proto::Reply::kPreconditionFailed, text, proto::Method::kPublish), reason};
+}
+
+}  // namespace
+
+Decision decide(const Publish& publish, const Rules& rules, std::int64_t now_us,
+                std::shared_ptr<const store::Lane>& last_lane) {
+  const config::Route* matched = rules.router.find(publish.vhost, publish.exchange, publish.routing_key);
+  const config::Route& route = matched ? *matched : no_route;
+  // Most undelayed publishes need no more than this look, and what is wrong with them is for the broker to say.
+  const bool route_delays = route.delay_ms || route.delay_from_expiration;
+  if (!route_delays && publish.header.properties.find("x-del") == Bytes::npos) return Pass{};
+
+  try {
+    Draft draft(publish, route, rules.settings, due_now(now_us));
+    const Headers& headers = draft.headers();
+    std::optional<Millis> wait_ms;
+    if (!headers.cancel) {
+      if (!route.hold) return Pass{};
+      headers.keeps();
+      wait_ms = draft.wait_ms();
+      if (!wait_ms && headers.key_text().empty()) return Pass{};
+    }
+    Decision decision(std::in_place_type<Hold>);
+    Hold& hold = std::get<Hold>(decision);
+    address(hold.change.message, publish, headers.cancel ? no_route : route, last_lane);
+    headers.cancel ? draft.cancel(hold.change) : draft.hold(hold.change, wait_ms.value_or(0));
+    hold.held_before = headers.id && !headers.cancel;
+    return decision;
+  } catch (const BadHeader& error) {
+    return refusal("bad_header", error.what());
+  } catch (const TooLarge& error) {
+    return refusal("too_large", error.what());
+  } catch (const proto::Malformed& error) {
+    return refusal("malformed", std::string("the message's headers or properties cannot be read: ") + error.what());
+  }
+}
+
+Change decide_queued(const Publish& publish, const config::Route& route, const config::Settings& settings,
+                     std::int64_t now_us) {
+  Change change;
+  store::Message& message = change.message;
+  std::shared_ptr<const store::Lane> lane;
+  address(message, publish, route, lane);
+  const auto park = [&](const std::string& why) {
+    change.kind = Change::Kind::kPut;
+    message.due = due_now(now_us);
+    message.parked = true;
+    message.failures.last_error = why;
+  };
+  try {
+    Draft draft(publish, route, settings, due_now(now_us));
+    if (draft.headers().cancel) {
+      draft.cancel(change);
+      return change;
+    }
+    const auto wait_ms = route.backoff_ms.empty() ? draft.wait_ms().value_or(0) : draft.back_off_ms();
+    draft.hold(change, wait_ms.value_or(0));
+    if (!wait_ms) park("backoff ran out after " + std::to_string(route.backoff_ms.size()) + " attempts");
+  } catch (const std::runtime_error& error) {
+    message.key.clear();
+    message.properties = publish.header.properties;
+    park(error.what());
+  }
+  return change;
+}
+
+}  // namespace tarry::intake

@@ -1,0 +1,46 @@
+// What becomes of a publish: a pure function of the publish, the routes and the time.
+#pragma once
+
+#include <variant>
+
+#include "config/router.hpp"
+#include "proto/content.hpp"
+#include "proto/methods.hpp"
+#include "store/store.hpp"
+
+namespace tarry::intake {
+
+struct Rules {
+  config::Settings settings;
+  config::Router router{settings.routes};
+};
+
+struct Publish {
+  proto::Bytes vhost, exchange, routing_key;
+  proto::ContentHeader header;
+};
+
+struct Pass {};
+
+// A put, keep or cancel, complete but for its body.
+struct Hold {
+  store::Change change;
+  bool held_before = false;
+};
+
+struct Refusal {
+  proto::Close close;
+  std::string_view reason;  // one of a few fixed words, for metrics
+};
+
+using Decision = std::variant<Pass, Hold, Refusal>;
+
+// `last_lane` is shared by the message if it fits, and replaced if not.
+Decision decide(const Publish& publish, const Rules& rules, std::int64_t now_us,
+                std::shared_ptr<const store::Lane>& last_lane);
+
+// For a message read from a route's queue. There is nobody to refuse it to, so what cannot be held is parked.
+store::Change decide_queued(const Publish& publish, const config::Route& route, const config::Settings& settings,
+                            std::int64_t now_us);
+
+}  // namespace tarry::intake

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+
+#include "config/settings.hpp"
+
+struct ssl_ctx_st;
+struct ssl_st;
+
+namespace tarry::net {
+
+using TlsSession = std::unique_ptr<ssl_st, void (*)(ssl_st*)>;
+inline TlsSession no_tls() { return {nullptr, nullptr}; }
+
+// Its constructors throw with the name of the file that is wrong. Sessions outlive it.
+class TlsContext {
+ public:
+  explicit TlsContext(const config::ServerTls& settings);
+  explicit TlsContext(const config::ClientTls& settings);
+
+  TlsSession accept() const;
+  // Verifies the broker's certificate, and that it is for `host` or the configured server name.
+  TlsSession connect(const std::string& host) const;
+
+ private:
+  TlsContext();
+  void use_identity(const std::filesystem::path& cert, const std::filesystem::path& key);
+
+  std::shared_ptr<ssl_ctx_st> context_;
+  std::string server_name_;
+};
+
+// Why the last call on this session failed.
+std::string tls_error(const ssl_st* session);
+
+}  // namespace tarry::net

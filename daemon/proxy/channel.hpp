@@ -1,0 +1,75 @@
+// What a session knows of one of its client's channels.
+#pragma once
+
+#include <map>
+
+#include "daemon/intake/intake.hpp"
+#include "daemon/proxy/charge.hpp"
+#include "daemon/proxy/ledger.hpp"
+#include "daemon/proxy/permits.hpp"
+
+namespace tarry::proxy {
+
+// A publish that tarry keeps, until it goes to the store.
+struct Held {
+  proto::Channel channel;
+  intake::Hold hold;
+  std::shared_ptr<const Permit> permit;
+  Charge charge;
+};
+
+struct Channel {
+  enum class State : std::uint8_t {
+    kOpen,
+    kWaiting,        // it will close once earlier publishes are stored
+    kClosingBroker,  // a close is on its way to the broker
+    kTold,           // the broker's side is closed, and the client has been told why
+  };
+  // A reply that held publishes must wait for, since they might overtake its request.
+  struct Awaited {
+    proto::Method reply;
+    bool for_client;
+  };
+
+  State state = State::kOpen;
+  std::optional<proto::Close> error;
+  bool client_closed = false, broker_closed = false;
+  bool refused = false;  // one of its held publishes was, so later ones are dropped
+  std::vector<Awaited> awaited;
+
+  // The client's publish whose frames are coming in.
+  std::string publish;  // a method frame whose header has not come
+  std::uint64_t body_left = 0;
+  std::optional<Held> held;
+  bool passing = false;  // if neither, the body is thrown away
+
+  // Nothing of tarry's may come between the frames of the broker's message.
+  bool header_due = false;
+  std::uint64_t delivery_left = 0;
+
+  std::optional<Ledger> ledger;
+  bool transactional = false;
+  bool may_have_failed = false;  // something has been passed on whose error may be on its way
+  std::vector<Held> transaction;
+
+  bool open() const { return state == State::kOpen; }
+  bool delivering() const { return header_due || delivery_left > 0; }
+  void stop(State next) {
+    state = next;
+    awaited.clear();
+    held.reset();
+    transaction.clear();
+  }
+};
+
+using Channels = std::map<proto::Channel, Channel>;
+
+// Sends the client the confirms that are ready, unless it is no time for them.
+inline void send_confirms(proto::Channel number, Channel& channel, net::Output& client) {
+  if (!channel.ledger || !channel.ledger->has_confirms() || channel.delivering() ||
+      channel.state == Channel::State::kTold)
+    return;
+  for (const proto::Confirm& confirm : channel.ledger->take_confirms()) confirm.write(client.buffer(), number);
+}
+
+}  // namespace tarry::proxy

@@ -1,0 +1,74 @@
+// Drives one client's session: its two wires, their heartbeats, and its way to the store.
+#pragma once
+
+#include "daemon/net/pulse.hpp"
+#include "daemon/proxy/session.hpp"
+#include "daemon/proxy/turn_away.hpp"
+
+namespace tarry::proxy {
+
+class Connection;
+
+// What connections need from the rest of the daemon.
+struct Services {
+  net::Dial dial;
+  store::Clock store_clock;
+  std::function<bool()> store_is_full;
+  std::function<void(std::vector<store::Change>, std::function<void(bool)>)> store;
+  std::function<void(const std::string&, std::vector<upstream::Prober::Asked>)> ask_own_account;
+};
+
+class Connection : public std::enable_shared_from_this<Connection>, Host {
+ public:
+  struct Owner {
+    virtual ~Owner() = default;
+    // It wants to be run when the store has room.
+    virtual void wait_for_store(std::weak_ptr<Connection> connection) = 0;
+    virtual void finished(const Connection& connection) = 0;
+  };
+
+  Connection(std::unique_ptr<net::Wire> client, net::Peer peer, const Services& services, Shared& shared, Owner& owner,
+             Millis now)
+      : client_(std::move(client)),
+        peer_(std::move(peer)),
+        services_(services),
+        shared_(shared),
+        owner_(owner),
+        now_(now),
+        accepted_at_(now) {}
+
+  // With a refusal, the client is told that and never reaches the broker.
+  void start(std::optional<proto::Close> refusal);
+  // Does whatever has become possible.
+  void run();
+  void store_has_room();
+  void tick(Millis now);
+  void close(const proto::Close& why);
+
+ private:
+  std::int64_t now_us() const override { return services_.store_clock(); }
+  bool store_is_full() override;
+  void store(std::vector<store::Change> changes) override;
+  void ask_own_account(const std::string& vhost, std::vector<upstream::Prober::Asked> questions) override;
+
+  std::size_t from_client(proto::Bytes bytes);
+  void on_dialed(net::Dialed dialed);
+  void run_session();
+  void drop(std::string_view reason, const std::string& why);
+  void finish();
+
+  std::unique_ptr<net::Wire> client_, broker_;
+  net::Peer peer_;
+  const Services& services_;
+  Shared& shared_;
+  Owner& owner_;
+  Millis now_, accepted_at_;
+  std::optional<proto::Close> refusal_;
+  std::shared_ptr<void> dialing_;
+  std::optional<TurnAway> turn_away_;
+  std::optional<Session> session_;
+  net::Pulse client_pulse_, broker_pulse_;
+  bool dropped_ = false, waits_for_store_ = false;
+};
+
+}  // namespace tarry::proxy

@@ -1,0 +1,81 @@
+// A client's publishes, from their first frame: passed on, or kept, checked with the broker and handed to the store.
+#pragma once
+
+#include "daemon/proxy/closes.hpp"
+#include "daemon/proxy/commits.hpp"
+
+namespace tarry::proxy {
+
+// Thrown when a client breaks the protocol.
+struct Violation {
+  proto::Close close;
+};
+
+class Publishes {
+ public:
+  Publishes(const Login& login, Channels& channels, net::Output& client, net::Output& broker, Shared& shared,
+            Host& host, std::int64_t& buffered_bytes)
+      : login_(login),
+        channels_(channels),
+        broker_(broker),
+        shared_(shared),
+        host_(host),
+        buffered_bytes_(buffered_bytes),
+        permits_(login, broker, shared, host),
+        commits_(channels, client, broker, host),
+        closes_(channels, client, broker) {}
+
+  // Takes a publish's method and header frames. Returns false, having done nothing, if they must wait.
+  bool begin(Channel& channel, const proto::Frame& method, const proto::Frame& header, bool copy_method);
+  void body(Channel& channel, const proto::Frame& frame);
+  // Closes the channel once all before is done.
+  void refuse(proto::Channel number, proto::Bytes exchange, intake::Refusal refusal);
+  // Returns false if it must wait.
+  bool commit_transaction(Channel& channel);
+
+  // Moves on the publishes that the broker has answered for.
+  void advance();
+  // And sends questions, batches and closes.
+  void flush();
+  void tick(Millis now);
+  // Drops those that the broker has not answered for. They have not been confirmed.
+  void abandon_unchecked();
+
+  // Whether a frame may go to the broker without overtaking an earlier one.
+  bool may_pass() const { return unchecked_.empty() && !commits_.holds_frames(); }
+  bool all_checked() const { return unchecked_.empty(); }
+  bool all_stored() const { return unchecked_.empty() && commits_.empty(); }
+  // A held publish is waiting for the gate to open.
+  bool blocked() const { return blocked_; }
+  // Tarry's own connection to the broker failed while it was asked.
+  const std::optional<proto::Close>& broken() const { return broken_; }
+  Permits& permits() { return permits_; }
+  Commits& commits() { return commits_; }
+  Closes& closes() { return closes_; }
+
+ private:
+  bool begin_held(Channel& channel, proto::Channel number, intake::Hold& hold, const proto::ContentHeader& header);
+  bool must_wait(bool cancels);
+  std::optional<intake::Refusal> over_limit(const store::Change& change, std::int64_t bytes) const;
+  void finish(Channel& channel);
+  void accept(Held& held);
+  void close_refused(const Held& held);
+
+  const Login& login_;
+  Channels& channels_;
+  net::Output& broker_;
+  Shared& shared_;
+  Host& host_;
+  std::int64_t& buffered_bytes_;
+  Permits permits_;
+  Commits commits_;
+  Closes closes_;
+  std::deque<Held> unchecked_;
+  std::size_t unchecked_bytes_ = 0;
+  std::shared_ptr<const store::Lane> last_lane_;
+  std::optional<proto::Close> broken_;
+  Millis now_ = 0;
+  bool blocked_ = false;
+};
+
+}  // namespace tarry::proxy

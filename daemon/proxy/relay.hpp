@@ -1,0 +1,45 @@
+// An open connection's channels, in both directions.
+#pragma once
+
+#include "daemon/proxy/publishes.hpp"
+
+namespace tarry::proxy {
+
+class Relay {
+ public:
+  Relay(const Login& login, net::Output& client, net::Output& broker, Shared& shared, Host& host,
+        std::int64_t& buffered_bytes)
+      : login_(login),
+        client_(client),
+        broker_(broker),
+        shared_(shared),
+        publishes_(login, channels_, client, broker, shared, host, buffered_bytes) {}
+
+  // `following` is what has been read after the frame. Returns how many bytes it took, from the frame's start:
+  // none if it must wait, and nothing if more must be read first. Throws Violation and proto::Malformed.
+  std::optional<std::size_t> from_client(const proto::Frame& frame, proto::Bytes following);
+  void from_broker(const proto::Frame& frame);
+
+  // Whether all that the client has sent has had its effect, and it has heard of any refusal.
+  bool caught_up() { return publishes_.all_stored() && publishes_.closes().all_told(); }
+  bool waits_for_confirms() const;
+  Publishes& publishes() { return publishes_; }
+
+ private:
+  void open_channel(const proto::Frame& frame);
+  // These two return false if the frame must wait.
+  bool method_from_client(Channel& channel, const proto::Frame& frame);
+  bool commit(Channel& channel, const proto::Frame& frame);
+  std::optional<std::size_t> publish(Channel& channel, const proto::Frame& frame, proto::Bytes following);
+  void declare_exchange(Channel& channel, const proto::Frame& frame);
+
+  void method_from_broker(Channel& channel, const proto::Frame& frame);
+
+  const Login& login_;
+  net::Output &client_, &broker_;
+  Shared& shared_;
+  Channels channels_;
+  Publishes publishes_;
+};
+
+}  // namespace tarry::proxy

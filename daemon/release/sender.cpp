@@ -1,0 +1,197 @@
+#include "daemon/release/sender.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "daemon/intake/headers.hpp"
+#include "proto/content.hpp"
+
+namespace tarry::release {
+namespace {
+
+using proto::Bytes;
+using proto::Method;
+using store::Message;
+
+constexpr proto::Channel kMostChannels = 512;
+
+// The broker returns a mandatory direct reply even when it has delivered it.
+bool is_direct_reply(const Message& message) {
+  return message.target_exchange().empty() && message.target_routing_key().starts_with("amq.rabbitmq.reply-to.");
+}
+
+// Whether the broker would refuse any message to this exchange alike.
+bool refuses_all(const proto::Close& close) {
+  return close.code == proto::Reply::kNotFound ||
+         (close.code == proto::Reply::kAccessRefused && close.text.find("access to topic") == std::string::npos);
+}
+
+Failure refusal(Failure::Kind kind, const proto::Close& close) {
+  return {kind, std::to_string(static_cast<int>(close.code)) + " " + close.text};
+}
+
+}  // namespace
+
+Sender::Sender(net::Output& output, const proto::Tune& tune, proto::Channel first_channel, Results& results)
+    : output_(output),
+      frame_max_(tune.frame_max),
+      next_channel_(first_channel),
+      last_channel_(std::min(tune.channel_max, kMostChannels)),
+      results_(results) {}
+
+void Sender::send(Message message) {
+  const auto [track, fresh] = tracks_.try_emplace({message.target_exchange(), message.failures.attempts > 0});
+  track->second.waiting.push_back(std::move(message));
+  if (fresh && !take_line(track)) queued_.push_back(track);
+  // While others wait for a channel, one that is in use must fall idle to be handed on.
+  if (track->second.channel && (fresh || queued_.empty())) advance(track);
+}
+
+bool Sender::take_line(Tracks::iterator track) {
+  if (free_.empty() && next_channel_ <= last_channel_) free_.push_back(next_channel_++);
+  if (free_.empty()) return false;
+  track->second.channel = free_.back();
+  lines_[free_.back()].track = track;
+  free_.pop_back();
+  return true;
+}
+
+void Sender::advance(Tracks::iterator entry) {
+  for (;;) {
+    Track& track = entry->second;
+    const Line& line = lines_[track.channel];
+    while (!track.waiting.empty() && (track.suspects == 0 || line.sent.empty())) {
+      publish(track.channel, std::move(track.waiting.front()));
+      track.waiting.pop_front();
+    }
+    if (!line.sent.empty()) return;
+    free_.push_back(track.channel);
+    tracks_.erase(entry);
+    if (queued_.empty()) return;
+    entry = queued_.front();
+    queued_.pop_front();
+    take_line(entry);
+  }
+}
+
+void Sender::publish(proto::Channel channel, Message message) {
+  Line& line = lines_[channel];
+  std::string& out = output_.buffer();
+  if (!std::exchange(line.open, true)) {
+    proto::write_channel_open(out, channel);
+    proto::write_confirm_select(out, channel);
+  }
+  const std::size_t start = out.size();
+  try {
+    proto::Properties properties(message.properties);
+    headers_.clear();
+    proto::Writer writer(headers_);
+    // Only a message that was parked as it came can still have an id of another hold.
+    const bool has_id = properties.headers().find(intake::kId) != Bytes::npos;
+    writer.raw(has_id ? intake::released_headers(properties.headers(), {}) : properties.headers());
+    proto::write_text_field(writer, intake::kId, message.id.text());
+    properties.set(proto::Property::kHeaders, headers_);
+    proto::Publish{message.target_exchange(), message.target_routing_key(), !is_direct_reply(message)}.write(out,
+                                                                                                             channel);
+    proto::write_content(out, channel, properties, message.body, frame_max_);
+    line.sent.push_back({std::move(message)});
+  } catch (const proto::Malformed& error) {
+    out.resize(start);
+    results_.failed(message, {Failure::Kind::kUnreadable, std::string("cannot be sent: ") + error.what()});
+  }
+}
+
+void Sender::on_frame(const proto::Frame& frame) {
+  const auto found = lines_.find(frame.channel);
+  if (found == lines_.end()) return;
+  Line& line = found->second;
+  const bool was_in_use = !line.sent.empty();
+  if (frame.method == Method::kAck || frame.method == Method::kNack) {
+    on_confirm(line, proto::Confirm::read(frame));
+  } else if (frame.method == Method::kReturn) {
+    proto::Reader reader(frame.payload);
+    line.return_text = std::to_string(reader.u16());
+    line.return_text.append(" ").append(reader.short_text());
+  } else if (frame.type == proto::FrameType::kHeader) {
+    on_returned(line, frame.payload);
+  } else if (frame.method == Method::kChannelClose) {
+    proto::write_method(output_.buffer(), frame.channel, Method::kChannelCloseOk);
+    on_close(line, proto::Close::read(frame.payload));
+  }
+  if (!was_in_use || !line.sent.empty()) return;
+
+  auto track = line.track;
+  if (track->second.suspects > 0) --track->second.suspects;
+  if (!queued_.empty() && !track->second.waiting.empty()) {
+    free_.push_back(std::exchange(track->second.channel, 0));
+    queued_.push_back(std::exchange(track, queued_.front()));
+    queued_.pop_front();
+    take_line(track);
+  }
+  advance(track);
+}
+
+void Sender::on_confirm(Line& line, const proto::Confirm& confirm) {
+  if (confirm.tag < line.first_tag || confirm.tag - line.first_tag >= line.sent.size()) return;
+  const std::size_t last = confirm.tag - line.first_tag;
+  for (std::size_t i = confirm.multiple ? 0 : last; i <= last; ++i) {
+    Sent& sent = line.sent[i];
+    if (std::exchange(sent.settled, true)) continue;
+    const Message message = std::move(sent.message);
+    if (sent.returned)
+      results_.failed(message, *sent.returned);
+    else if (confirm.ok)
+      results_.delivered(message);
+    else
+      results_.failed(message, {Failure::Kind::kNacked, "nacked by the broker: a queue is full or unavailable"});
+  }
+  for (; !line.sent.empty() && line.sent.front().settled; ++line.first_tag) line.sent.pop_front();
+}
+
+// A return comes before its ack and has no number, so it is known by its id.
+void Sender::on_returned(Line& line, Bytes header) {
+  const proto::Properties properties(proto::ContentHeader::read(header).properties);
+  const auto field = proto::find_field(properties.headers(), intake::kId);
+  const auto id = store::Id::parse(field ? field->bytes : "");
+  const auto sent =
+      std::ranges::find_if(line.sent, [&](const Sent& one) { return !one.settled && one.message.id == id; });
+  // Its ack would pass for a delivery, so nothing on this connection can be trusted.
+  if (sent == line.sent.end()) throw proto::Malformed("the broker returned a message that is not in flight");
+  sent->returned = {Failure::Kind::kUnroutable,
+                    line.return_text + ": unroutable, no queue is bound for its routing key"};
+}
+
+void Sender::on_close(Line& line, const proto::Close& close) {
+  std::vector<Message> in_doubt = take_unsettled(line);
+  line.open = false;
+  line.first_tag = 1;
+  if (in_doubt.size() == 1 || refuses_all(close)) {
+    for (const Message& message : in_doubt) results_.failed(message, refusal(Failure::Kind::kRefused, close));
+  } else if (!in_doubt.empty()) {
+    Track& track = line.track->second;
+    track.suspects += in_doubt.size() + 1;  // one is counted off as the channel falls idle now
+    track.waiting.insert(track.waiting.begin(), std::move_iterator(in_doubt.begin()),
+                         std::move_iterator(in_doubt.end()));
+  }
+}
+
+std::vector<Message> Sender::take_unsettled(Line& line) {
+  std::vector<Message> unsettled;
+  for (Sent& sent : std::exchange(line.sent, {}))
+    if (!sent.settled) unsettled.push_back(std::move(sent.message));
+  return unsettled;
+}
+
+void Sender::connection_lost(const proto::Close& why) {
+  // Any other code may be a message's doing. As a failure it backs off, and cannot break every next connection too.
+  const bool blameless = why.code == proto::Reply::kConnectionForced || why.code == proto::Reply::kSuccess;
+  for (auto& [channel, line] : lines_)
+    for (const Message& message : take_unsettled(line))
+      blameless ? results_.given_back(message)
+                : results_.failed(message, refusal(Failure::Kind::kBrokeConnection, why));
+  for (const auto& [name, track] : tracks_)
+    for (const Message& message : track.waiting) results_.given_back(message);
+  tracks_.clear();
+}
+
+}  // namespace tarry::release

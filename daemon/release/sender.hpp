@@ -1,0 +1,79 @@
+// Publishes claimed messages on one connection, with pipelined confirms, and says how each one ended.
+#pragma once
+
+#include <deque>
+#include <unordered_map>
+
+#include "daemon/net/output.hpp"
+#include "daemon/release/failure.hpp"
+#include "proto/methods.hpp"
+
+namespace tarry::release {
+
+// How much sending adds to a message's stored properties, frame and all.
+inline constexpr std::size_t kHeaderGrowth = 80;
+
+class Sender {
+ public:
+  // Each message that is given to send comes back through exactly one of these.
+  struct Results {
+    virtual ~Results() = default;
+    virtual void delivered(const store::Message& message) = 0;
+    virtual void failed(const store::Message& message, const Failure& failure) = 0;
+    // It may or may not have reached the broker, through no fault of its own.
+    virtual void given_back(const store::Message& message) = 0;
+  };
+
+  // It uses the channels from `first_channel` up.
+  Sender(net::Output& output, const proto::Tune& tune, proto::Channel first_channel, Results& results);
+
+  void send(store::Message message);
+  void on_frame(const proto::Frame& frame);
+  // Ends every flight. The sender is of no use after it.
+  void connection_lost(const proto::Close& why);
+  bool idle() const { return tracks_.empty(); }
+
+ private:
+  // One refusal closes a channel and leaves all on it in doubt. So a channel carries one exchange at a time, and
+  // retries, which are likely to be refused again, travel apart from first attempts.
+  using TrackName = std::pair<std::string, bool>;
+  struct Track {
+    std::deque<store::Message> waiting;
+    std::size_t suspects = 0;  // this many go one at a time, to find which of them the broker refuses
+    proto::Channel channel = 0;
+  };
+  using Tracks = std::map<TrackName, Track>;
+
+  struct Sent {
+    store::Message message;
+    bool settled = false;
+    std::optional<Failure> returned;
+  };
+  struct Line {
+    bool open = false;
+    Tracks::iterator track;
+    std::deque<Sent> sent;
+    std::uint64_t first_tag = 1;
+    std::string return_text;  // of the basic.return whose header comes next
+  };
+
+  void advance(Tracks::iterator track);
+  bool take_line(Tracks::iterator track);
+  void publish(proto::Channel channel, store::Message message);
+  void on_confirm(Line& line, const proto::Confirm& confirm);
+  void on_returned(Line& line, proto::Bytes header);
+  void on_close(Line& line, const proto::Close& close);
+  static std::vector<store::Message> take_unsettled(Line& line);
+
+  net::Output& output_;
+  std::size_t frame_max_;
+  proto::Channel next_channel_, last_channel_;
+  Results& results_;
+  Tracks tracks_;
+  std::unordered_map<proto::Channel, Line> lines_;
+  std::vector<proto::Channel> free_;
+  std::deque<Tracks::iterator> queued_;  // for a channel
+  std::string headers_;
+};
+
+}  // namespace tarry::release
