@@ -14,12 +14,22 @@ pytest.register_assert_rewrite("support")
 
 from support import amqp  # noqa: E402
 from support.broker import GUEST, Broker, PrivateBroker, User  # noqa: E402
+from support.postgres import Postgres  # noqa: E402
 from support.raw import RawClient  # noqa: E402
 from support.relay import Relay  # noqa: E402
 from support.tarry import Tarry  # noqa: E402
 
 SHARED_BROKER = pytest.StashKey()
 DAEMONS = pytest.StashKey()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="give each tarry a PostgreSQL store in place of SQLite")
+
+
+def pytest_runtest_setup(item):
+    if item.config.getoption("postgres") and item.get_closest_marker("sqlite"):
+        pytest.skip("it is about SQLite")
 
 
 def shared_broker(config):
@@ -118,10 +128,20 @@ def start_relay():
         yield start
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    """A server for this worker's tests to share."""
+    with contextlib.closing(Postgres()) as server:
+        yield server.start()
+
+
 @pytest.fixture
-def new_store():
+def new_store(request):
     """Gives the settings that point a tarry at an empty store. SQLite needs none."""
-    return dict
+    if not request.config.getoption("postgres"):
+        return dict
+    server = request.getfixturevalue("postgres")
+    return lambda: {"store": server.store_url(server.new_schema())}
 
 
 # It asks for the brokers, relays and vhost so that they outlast the daemons.
