@@ -103,19 +103,28 @@ void Leases::survey(const Demand& demand) {
   session_.wait();
   pauses_ = std::move(pauses);
 
-  std::vector<Watch*> given_up;
-  for (auto& [id, watch] : watches_) {
-    const bool wanted =
-        due_soon.contains(id) && demand.vhosts.contains(watch.lane->vhost) && !is_paused(pauses_, *watch.lane);
-    if (wanted || !watch.leased_in || !watch.in_flight.empty()) continue;
-    session_.send("DELETE FROM tarry_leases WHERE lane = $1 AND owner = $2", {id, session_.owner()});
-    given_up.push_back(&watch);
-  }
-  session_.wait();
-  for (Watch* watch : given_up) watch->leased_in = 0;
+  give_up_unwanted(demand, due_soon);
   std::erase_if(watches_,
                 [&](const auto& entry) { return !due_soon.contains(entry.first) && entry.second.in_flight.empty(); });
   survey_.restart();
+}
+
+void Leases::give_up_unwanted(const Demand& demand, const std::set<LaneId>& due_soon) {
+  ExchangeLocks locks;
+  std::vector<LaneId> unwanted;
+  for (const auto& [id, watch] : watches_) {
+    const bool wanted =
+        due_soon.contains(id) && demand.vhosts.contains(watch.lane->vhost) && !is_paused(pauses_, *watch.lane);
+    if (wanted || !watch.leased_in || !watch.in_flight.empty()) continue;
+    locks.add(*watch.lane);
+    unwanted.push_back(id);
+  }
+  if (unwanted.empty()) return;
+  session_.begin_lazy(locks);
+  for (const LaneId id : unwanted)
+    session_.send("DELETE FROM tarry_leases WHERE lane = $1 AND owner = $2", {id, session_.owner()});
+  session_.commit();
+  for (const LaneId id : unwanted) watches_.at(id).leased_in = 0;
 }
 
 std::vector<Leases::Look> Leases::lanes_to_look_into(const Demand& demand) {
@@ -127,7 +136,7 @@ std::vector<Leases::Look> Leases::lanes_to_look_into(const Demand& demand) {
       looks.push_back({id, &watch, room.messages});
   }
   // Those that have waited longest come first, and share what there is.
-  std::ranges::stable_sort(looks, {}, [](const Look& look) { return look.watch->served_in; });
+  std::ranges::sort(looks, {}, [](const Look& look) { return look.watch->served_in; });
   looks.resize(std::min(looks.size(), kLanesPerClaim));
   for (Look& look : looks)
     look.limit =

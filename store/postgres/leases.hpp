@@ -44,6 +44,7 @@ class Leases {
   Watch& watch(const std::shared_ptr<const Lane>& lane, LaneId id, Millis due);
   void read_notifications();
   void survey(const Demand& demand);
+  void give_up_unwanted(const Demand& demand, const std::set<LaneId>& due_soon);
   std::vector<Look> lanes_to_look_into(const Demand& demand);
   Millis look_into(std::vector<Look>& looks);
   std::vector<Message> take(std::vector<Look>& looks, const Demand& demand, Millis server_now);

@@ -11,7 +11,7 @@ namespace tarry::store::postgres {
 
 std::int64_t steady_us();
 
-// Says yes at most once a period.
+// Whether a period has passed since its last restart.
 class Interval {
  public:
   explicit Interval(Millis period) : period_us_(period * 1000) {}

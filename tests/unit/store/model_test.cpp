@@ -81,6 +81,15 @@ void require_same(const std::vector<Message>& found, const std::vector<Message>&
     if (facts(found[i]) != facts(expected[i])) FAIL("message " << found[i].properties << " differs");
 }
 
+std::vector<Message> lane_by_lane(const std::vector<Message>& messages) {
+  std::multimap<Lane, Message> by_lane;
+  for (const Message& message : messages) by_lane.emplace(*message.lane, message);
+  std::vector<Message> ordered;
+  ordered.reserve(messages.size());
+  for (const auto& [lane, message] : by_lane) ordered.push_back(message);
+  return ordered;
+}
+
 class Trial {
  public:
   Trial(Rig& rig, unsigned seed) : rig_(rig), random_(seed) {}
@@ -170,10 +179,8 @@ class Trial {
     };
     auto expected = model_.select([&](const Message& one) { return wanted(one) && one.due <= rig_.now(); });
     for (Message& message : expected) message.in_flight = model_.find(message)->in_flight = true;
-    Claim claim = rig_.store().claim(demand);
-    for (auto* messages : {&expected, &claim.messages})
-      std::ranges::stable_sort(*messages, {}, [](const Message& one) { return *one.lane; });
-    require_same(claim.messages, expected);
+    const Claim claim = rig_.store().claim(demand);
+    require_same(lane_by_lane(claim.messages), lane_by_lane(expected));
     if (const auto waiting = model_.select(wanted); !waiting.empty())
       REQUIRE(claim.wake_at <= std::max(waiting.front().due, rig_.store().now_us() / 1000 + 10));
     claimed_.insert(claimed_.end(), claim.messages.begin(), claim.messages.end());
