@@ -77,7 +77,7 @@ def test_healthy_sidecars_deliver_once_and_in_due_order(start_tarry, open_channe
     offsets = [number * 37 % 20 * 100 for number in range(300)]
     for number, offset in enumerate(offsets):
         publish(channels[number % 3], "delayed", "q", str(number), headers={"x-deliver-at": start + offset})
-    due = {message["id"]: message["due"] for message in sidecars[1].messages("--limit", "1000")}
+    due = {message["id"]: message["due"] for message in sidecars[1].messages()}
     sidecars[2].cli("resume")
 
     deliveries = receive(direct, count=300)
