@@ -8,8 +8,9 @@ namespace {
 
 using proto::Method;
 
-// Short, since messages are late for as long as a silent connection goes unnoticed.
-constexpr std::uint16_t kHeartbeatS = 5;
+// Short, since messages are late for as long as a silent connection goes unnoticed, and on PostgreSQL another
+// sidecar must have taken over within 10 s.
+constexpr std::uint16_t kHeartbeatS = 3;
 
 }  // namespace
 
