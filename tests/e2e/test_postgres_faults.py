@@ -4,7 +4,9 @@ import contextlib
 import shutil
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import pika
 import pytest
 from support import wait_until
 from support.amqp import declare_queue, publish, receive_one, url
@@ -52,6 +54,23 @@ def test_nothing_is_confirmed_while_the_server_is_away_and_other_traffic_flows(
     traffic.wait_confirmed(50)
     traffic.finish(sidecar)
     assert server.password not in sidecar.log
+
+
+def test_a_commit_that_gave_up_on_its_standby_is_not_confirmed(make_postgres, start_tarry, open_channel, direct,
+                                                               cleanup):
+    server = make_postgres().start()
+    channel = open_channel(start_tarry({"store": server.store_url()}))
+    declare(direct)
+    server.sql("ALTER SYSTEM SET synchronous_standby_names = 'absent'")
+    server.sql("SELECT pg_reload_conf()")
+
+    def publish_until_nacked():
+        while True:
+            publish(channel, "delayed", "q", delay=3_600_000)
+    publisher = cleanup.enter_context(ThreadPoolExecutor(1)).submit(publish_until_nacked)
+    wait_until(lambda: server.sql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"))
+    # Had that one been confirmed, the next would wait for five seconds.
+    assert isinstance(publisher.exception(timeout=4), pika.exceptions.NackError)
 
 
 def test_it_starts_before_the_server_does(make_postgres, start_tarry, open_channel, direct):

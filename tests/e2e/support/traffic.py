@@ -85,4 +85,5 @@ class Traffic:
     @property
     def worst_lateness(self):
         """In seconds, counted from the confirm where that came after the due time."""
-        return max(self.arrivals[number][0][0] - max(self.due[number], at) for number, at in self.confirmed.items())
+        return max(arrivals[0][0] - max(self.due[number], self.confirmed[number])
+                   for number, arrivals in self.arrivals.items() if number in self.confirmed)
