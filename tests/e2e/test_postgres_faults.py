@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pika
 import pytest
 from support import wait_until
-from support.amqp import declare_queue, publish, receive_one, url
+from support.amqp import declare_queue, open_connection, publish, receive_one, url
 from support.broker import PrivateBroker
 from support.postgres import Postgres
 from support.traffic import Traffic
@@ -56,21 +56,23 @@ def test_nothing_is_confirmed_while_the_server_is_away_and_other_traffic_flows(
     assert server.password not in sidecar.log
 
 
-def test_a_commit_that_gave_up_on_its_standby_is_not_confirmed(make_postgres, start_tarry, open_channel, direct,
-                                                               cleanup):
+def test_a_commit_that_gave_up_on_its_standby_is_not_confirmed(make_postgres, start_tarry, vhost, direct, cleanup):
     server = make_postgres().start()
-    channel = open_channel(start_tarry({"store": server.store_url()}))
+    channel = open_connection(start_tarry({"store": server.store_url()}), vhost).channel()
+    channel.confirm_delivery()
     declare(direct)
     server.sql("ALTER SYSTEM SET synchronous_standby_names = 'absent'")
     server.sql("SELECT pg_reload_conf()")
 
-    def publish_until_nacked():
-        while True:
-            publish(channel, "delayed", "q", delay=3_600_000)
-    publisher = cleanup.enter_context(ThreadPoolExecutor(1)).submit(publish_until_nacked)
+    def publish_until_refused():
+        with pytest.raises(pika.exceptions.ConnectionClosedByBroker) as caught:
+            while True:
+                publish(channel, "delayed", "q", delay=3_600_000)
+        return caught.value
+    publisher = cleanup.enter_context(ThreadPoolExecutor(1)).submit(publish_until_refused)
     wait_until(lambda: server.sql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"))
     # Had that one been confirmed, the next would wait for five seconds.
-    assert isinstance(publisher.exception(timeout=4), pika.exceptions.NackError)
+    assert "could not store" in publisher.result(timeout=4).reply_text
 
 
 def test_it_starts_before_the_server_does(make_postgres, start_tarry, open_channel, direct):
