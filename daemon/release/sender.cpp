@@ -60,6 +60,7 @@ void Sender::advance(Tracks::iterator entry) {
   for (;;) {
     Track& track = entry->second;
     const Line& line = lines_[track.channel];
+    if (line.closing) return;
     while (!track.waiting.empty() && (track.suspects == 0 || line.sent.empty())) {
       publish(track.channel, std::move(track.waiting.front()));
       track.waiting.pop_front();
@@ -105,7 +106,7 @@ void Sender::on_frame(const proto::Frame& frame) {
   const auto found = lines_.find(frame.channel);
   if (found == lines_.end()) return;
   Line& line = found->second;
-  const bool was_in_use = !line.sent.empty();
+  const bool was_in_use = !line.sent.empty() || line.closing;
   if (frame.method == Method::kAck || frame.method == Method::kNack) {
     on_confirm(line, proto::Confirm::read(frame));
   } else if (frame.method == Method::kReturn) {
@@ -117,8 +118,15 @@ void Sender::on_frame(const proto::Frame& frame) {
   } else if (frame.method == Method::kChannelClose) {
     proto::write_method(output_.buffer(), frame.channel, Method::kChannelCloseOk);
     on_close(line, proto::Close::read(frame.payload));
+  } else if (frame.method == Method::kChannelCloseOk) {
+    line.open = line.closing = false;
+    line.first_tag = 1;
   }
-  if (!was_in_use || !line.sent.empty()) return;
+  if (!was_in_use || !line.sent.empty() || line.closing) return;
+  if (std::exchange(line.nacked, false) && line.open) {
+    line.closing = true;
+    return proto::Close{}.write(output_.buffer(), frame.channel);
+  }
 
   auto track = line.track;
   if (track->second.suspects > 0) --track->second.suspects;
@@ -133,6 +141,7 @@ void Sender::on_frame(const proto::Frame& frame) {
 
 void Sender::on_confirm(Line& line, const proto::Confirm& confirm) {
   if (confirm.tag < line.first_tag || confirm.tag - line.first_tag >= line.sent.size()) return;
+  line.nacked |= !confirm.ok;
   const std::size_t last = confirm.tag - line.first_tag;
   for (std::size_t i = confirm.multiple ? 0 : last; i <= last; ++i) {
     Sent& sent = line.sent[i];

@@ -51,6 +51,9 @@ class Sender {
   };
   struct Line {
     bool open = false;
+    // A RabbitMQ 3 channel that first met a quorum queue while its leader was down nacks for as long as it lives. So
+    // one that has nacked is closed when it falls idle, and stays with its track until the broker has answered.
+    bool nacked = false, closing = false;
     Tracks::iterator track;
     std::deque<Sent> sent;
     std::uint64_t first_tag = 1;

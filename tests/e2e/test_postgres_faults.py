@@ -143,5 +143,6 @@ def test_a_cluster_loses_a_sidecar_and_a_broker_node(make_postgres, start_broker
     first.kill()  # the queue's leader, and the node of a sidecar that lives
     traffic.wait_confirmed(5000, timeout=120)
     traffic.finish(sidecars[0], timeout=120)
+    assert traffic.worst_lateness < 15
     print(f"{len(traffic.confirmed)} confirmed, 0 lost, 0 early, {traffic.duplicates} duplicates, "
           f"at worst {traffic.worst_lateness:.1f} s late")
