@@ -52,7 +52,10 @@ Route Api::route(const Request& request) {
 
 Millis Api::store_time() {
   Millis now = 0;
-  bridge.on_store([&](store::Store& store) { now = store.now_us() / 1000; });
+  bridge.on_store([&](store::Store& store) {
+    store.count_by_minute(0, 0);  // a remote store knows the time only once it has answered
+    now = store.now_us() / 1000;
+  });
   return now;
 }
 

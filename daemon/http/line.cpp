@@ -6,6 +6,7 @@
 #include <boost/json/parse.hpp>
 
 #include "daemon/http/json.hpp"
+#include "daemon/http/params.hpp"
 #include "daemon/text.hpp"
 #include "proto/content.hpp"
 #include "proto/table.hpp"
@@ -17,6 +18,7 @@ namespace {
 constexpr std::array<std::string_view, 3> kRemedies{"retry", "park", "drop"};
 constexpr std::size_t kMaxLongText = 64 << 10;
 constexpr std::size_t kMaxProperties = 1 << 20;
+constexpr Millis kMaxExpiration = 315'360'000'000;  // RabbitMQ's ten years
 
 json::object write_policy(const store::Policy& policy) {
   json::object object;
@@ -131,6 +133,13 @@ store::Failures read_failures(Fields fields) {
 void check_properties(proto::Bytes encoded) try {
   const proto::Properties properties(encoded);
   proto::check_table(properties.headers());
+  for (const std::string name : {"CC", "BCC"})
+    if (const auto keys = proto::find_field(properties.headers(), name); keys && keys->tag != 'A')
+      throw proto::Malformed("header " + name + " is not an array");
+  proto::Bytes expiration = properties.get(proto::Property::kExpiration).value_or("0");
+  if (expiration.starts_with('+')) expiration.remove_prefix(1);
+  if (const auto ms = parse_integer(expiration); !ms || *ms < 0 || *ms > kMaxExpiration)
+    throw proto::Malformed("expiration is not a number of milliseconds that the broker takes");
 } catch (const proto::Malformed& error) {
   throw BadLine(std::string("properties: ") + error.what());
 }

@@ -14,12 +14,6 @@ namespace {
 // Smaller numbers are most likely seconds, or a duration with no unit.
 constexpr Millis kLeastUnixMillis = 100'000'000'000;
 
-std::optional<std::int64_t> parse_integer(std::string_view text) {
-  std::int64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
-}
-
 std::optional<Millis> parse_time(std::string_view text, Millis now) {
   if (text == "now") return now;
   if (const auto time = parse_rfc3339(text)) return time;
@@ -34,6 +28,12 @@ std::optional<Millis> parse_time(std::string_view text, Millis now) {
 }
 
 }  // namespace
+
+std::optional<std::int64_t> parse_integer(std::string_view text) {
+  std::int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
+}
 
 std::vector<std::string> Params::all(std::string_view name) {
   std::vector<std::string> values;

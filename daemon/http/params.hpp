@@ -1,4 +1,3 @@
-// A request's query string. Every call throws BadRequest, naming the parameter, for what it cannot accept.
 #pragma once
 
 #include "daemon/http/handler.hpp"
@@ -6,6 +5,9 @@
 
 namespace tarry::http {
 
+std::optional<std::int64_t> parse_integer(std::string_view text);
+
+// A request's query string. Every call throws BadRequest, naming the parameter, for what it cannot accept.
 class Params {
  public:
   explicit Params(Pairs query) : rest_(std::move(query)) {}
