@@ -7,12 +7,13 @@ python=/usr/bin/python3  # the one that sees Debian's modules
 run_packages=(
   cmake g++ ninja-build pkgconf
   libboost1.81-dev libboost-json1.81-dev libboost-url1.81-dev libcli11-dev libpq-dev libspdlog-dev libsqlite3-dev
-  libssl-dev libsystemd-dev libxxhash-dev libyaml-cpp-dev prometheus-cpp-dev
+  libjs-chart.js libssl-dev libsystemd-dev libxxhash-dev libyaml-cpp-dev prometheus-cpp-dev
   python3 python3-pika
 )
 broker_packages=(rabbitmq-server)
 test_packages=(
   doctest-dev librabbitmq-dev
+  chromium chromium-driver python3-selenium
   dpkg-dev fakeroot file groff-base prometheus strace systemd
   libfaketime postgresql python3-psycopg2
   iproute2 jq openssl python3-pytest python3-pytest-timeout python3-pytest-xdist python3-yaml
