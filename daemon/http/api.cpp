@@ -65,6 +65,12 @@ Health Api::current_health() {
   return now;
 }
 
+config::Settings Api::current_settings() {
+  config::Settings now;
+  bridge.on_network([&] { now = settings; });
+  return now;
+}
+
 void log_change(const Request& request, std::string_view what) {
   std::string asked;
   for (const auto& [name, value] : request.query)

@@ -14,10 +14,11 @@ namespace tarry::http {
 inline constexpr std::size_t kSlice = 256;
 
 struct Api {
-  const config::Settings settings;
   Bridge& bridge;
-  Counters& counters;                   // on the network thread
-  std::function<Health()> health;       // on the network thread
+  // These three belong to the network thread.
+  const config::Settings& settings;
+  Counters& counters;
+  std::function<Health()> health;
   Surveyor surveyor{bridge, true};      // on the scrape thread
   std::atomic_flag copying_store = {};  // a backup is being made
 
@@ -27,6 +28,7 @@ struct Api {
   // These wait for the other threads.
   Millis store_time();
   Health current_health();
+  config::Settings current_settings();
 };
 
 // overview.cpp

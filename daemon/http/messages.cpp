@@ -147,7 +147,7 @@ Response post_edit(Api& api, const Request& request) {
   const std::string_view verb = last_segment(request.path);
   Params params(request.query);
   Selection selection(params, api.store_time());
-  Editor editor{selection, read_edit(verb, params, selection.began(), api.settings.max_delay_ms),
+  Editor editor{selection, read_edit(verb, params, selection.began(), api.current_settings().max_delay_ms),
                 params.flag("dry_run")};
   const bool all = params.flag("all");
   params.finish();

@@ -75,7 +75,7 @@ Response get_status(Api& api, const Request& request) {
   Params(request.query).finish();
   const Survey& survey = api.surveyor.take();
   const Health health = api.current_health();
-  const json::object store{{"kind", api.settings.postgres_url.empty() ? "sqlite" : "postgresql"},
+  const json::object store{{"kind", api.current_settings().postgres_url.empty() ? "sqlite" : "postgresql"},
                            {"readable", survey.fresh},
                            {"writable", health.store_writable},
                            {"bytes", survey.summary.store_bytes}};

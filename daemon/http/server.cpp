@@ -50,7 +50,7 @@ class Site : public Server {
        std::function<Health()> health)
       : token_(ensure_token(settings.data_dir)),
         bridge_([&io](Bridge::Task task) { boost::asio::post(io, std::move(task)); }, store),
-        api_{settings, bridge_, counters_, std::move(health)},
+        api_{bridge_, settings, counters_, std::move(health)},
         ticker_(io),
         listener_(listen(io, settings.http, [this](const Request& request) { return route(request); })) {
     remove_backup_remains(settings);

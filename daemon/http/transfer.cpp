@@ -37,7 +37,7 @@ class Importer {
 
   void read(std::int64_t number, std::string_view line) {
     try {
-      auto message = read_line(line, api_.settings.max_message_size);
+      auto message = read_line(line, max_message_size_);
       if (!message) return;
       bytes_ += message->footprint();
       changes_.push_back({store::Change::Kind::kRestore, std::move(*message)});
@@ -73,7 +73,7 @@ class Importer {
             {"already_stored", already_stored_},
             {"refused", refused_},
             {"problems", std::move(problems)},
-            {"max_bytes", max_line_bytes(api_.settings.max_message_size)}};
+            {"max_bytes", max_line_bytes(max_message_size_)}};
   }
 
  private:
@@ -83,6 +83,7 @@ class Importer {
   }
 
   Api& api_;
+  std::int64_t max_message_size_ = api_.current_settings().max_message_size;
   std::vector<store::Change> changes_;
   std::vector<std::int64_t> numbers_;  // of their lines
   std::size_t bytes_ = 0;
@@ -114,13 +115,12 @@ class Copy {
   ~Copy() {
     const auto ending = api_.bridge.start_on_store([](store::Store&) { running_backup.reset(); });
     api_.bridge.wait(*ending, std::chrono::minutes(1));
-    remove_backup_remains(api_.settings);
+    remove_backup_remains(settings_);
     api_.copying_store.clear();
   }
 
   fs::path make() {
-    const config::Settings& settings = api_.settings;
-    fs::path file = backup_directory(settings) / "tarry.db";
+    fs::path file = backup_directory(settings_) / "tarry.db";
     fs::create_directory(file.parent_path());
     std::int64_t size = 0;
     api_.bridge.on_store([&](store::Store& store) {
@@ -128,14 +128,15 @@ class Copy {
       if (!running_backup) throw Refusal(501, "the store is PostgreSQL: back it up with pg_dump, or use export");
       size = store.summary().store_bytes;
     });
-    need_space(settings, size);
-    for (bool complete = false; !complete; need_space(settings, 0))
+    need_space(settings_, size);
+    for (bool complete = false; !complete; need_space(settings_, 0))
       api_.bridge.on_store([&](store::Store&) { complete = running_backup->step(); });
     return file;
   }
 
  private:
   Api& api_;
+  config::Settings settings_ = api_.current_settings();
 };
 
 }  // namespace

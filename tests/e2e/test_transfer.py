@@ -8,6 +8,7 @@ import stat
 import subprocess
 import time
 
+import pytest
 from support import amqp, wait_until
 from support.lines import fill, line, parked
 from support.tarry import BINARY, environment
@@ -86,7 +87,8 @@ def test_an_export_that_is_cut_short_fails(tarry, vhost):
     assert 0 < len(lines) < 300 and all(json.loads(each) for each in lines)
 
 
-def test_sqlite_offline_export_reads_a_stopped_or_damaged_store(tarry, channel, vhost):
+@pytest.mark.sqlite
+def test_offline_export_reads_a_stopped_or_damaged_store(tarry, channel, vhost):
     hold_a_mixture(tarry, channel, vhost)
     amqp.publish(channel, "", "q", b"to be damaged", HOUR)
     exported = set(tarry.cli("export").stdout.split("\n"))
@@ -100,7 +102,8 @@ def test_sqlite_offline_export_reads_a_stopped_or_damaged_store(tarry, channel, 
     assert set(result.stdout.split("\n")) == {each for each in exported if "to be damaged" not in each}
 
 
-def test_sqlite_backup_restores_at_the_original_times(make_tarry, tarry, channel, vhost, tmp_path):
+@pytest.mark.sqlite
+def test_backup_restores_at_the_original_times(make_tarry, tarry, channel, vhost, tmp_path):
     hold_a_mixture(tarry, channel, vhost)
     tarry.cli("pause", "--exchange", "")
     sent = amqp.publish(channel, "", "q", b"soon", 2000)
@@ -119,7 +122,8 @@ def test_sqlite_backup_restores_at_the_original_times(make_tarry, tarry, channel
     assert delivery.body == b"soon" and delivery.at >= sent + 2
 
 
-def test_sqlite_backup_is_consistent_while_traffic_flows(tarry, channel, vhost, tmp_path):
+@pytest.mark.sqlite
+def test_backup_is_consistent_while_traffic_flows(tarry, channel, vhost, tmp_path):
     fill(tarry, (line(vhost, body="x" * 100_000) for _ in range(300)))
     (tmp_path / "copy").mkdir()
     command = [BINARY, "backup", tmp_path / "copy/tarry.db", "--config", tarry.config_file]
@@ -134,7 +138,8 @@ def test_sqlite_backup_is_consistent_while_traffic_flows(tarry, channel, vhost, 
     assert numbers == list(range(len(copied) - 300))
 
 
-def test_sqlite_backup_that_fails_leaves_nothing(start_tarry, vhost, tmp_path):
+@pytest.mark.sqlite
+def test_backup_that_fails_leaves_nothing(start_tarry, vhost, tmp_path):
     tarry = start_tarry()
     fill(tarry, (line(vhost, body="x" * 1_000_000) for _ in range(40)))
     file = tmp_path / "copy.db"
