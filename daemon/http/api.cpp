@@ -1,9 +1,9 @@
 #include "daemon/http/api.hpp"
 
-#include <spdlog/spdlog.h>
+#include <fmt/format.h>
 
 #include "daemon/http/line.hpp"
-#include "daemon/text.hpp"
+#include "daemon/log.hpp"
 
 namespace tarry::http {
 namespace {
@@ -74,8 +74,8 @@ config::Settings Api::current_settings() {
 void log_change(const Request& request, std::string_view what) {
   std::string asked;
   for (const auto& [name, value] : request.query)
-    if (name != "cursor") asked += fmt::format(" {}=\"{:.300}\"", name, printable(value));
-  spdlog::info("{}, asked by {}{}{}", what, request.peer, asked.empty() ? "" : " with", asked);
+    if (name != "cursor") asked += fmt::format(" {}=\"{:.300}\"", name, value);
+  log::info(fmt::format("{}, asked by {}{}{}", what, request.peer, asked.empty() ? "" : " with", asked));
 }
 
 }  // namespace tarry::http

@@ -1,6 +1,6 @@
 #include "daemon/http/listener.hpp"
 
-#include <spdlog/spdlog.h>
+#include <fmt/format.h>
 
 #include <atomic>
 #include <boost/asio/ip/tcp.hpp>
@@ -12,7 +12,7 @@
 #include <boost/beast/http/string_body.hpp>
 #include <boost/url/parse.hpp>
 
-#include "daemon/text.hpp"
+#include "daemon/log.hpp"
 
 namespace tarry::http {
 namespace {
@@ -61,7 +61,7 @@ Response handle(const Route& route, const Request& request) {
   } catch (const Refusal& refusal) {
     return error_response(refusal.status, refusal.what());
   } catch (const std::exception& error) {
-    spdlog::error("HTTP {} failed: {}", printable(request.path), printable(error.what()));
+    log::error(fmt::format("HTTP {} failed: {}", request.path, error.what()));
     return error_response(500, error.what());
   }
 }
@@ -211,7 +211,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     try {
       content_ = stream_();
     } catch (const std::exception& error) {
-      spdlog::error("HTTP {} was cut short: {}", printable(request_.path), printable(error.what()));
+      log::error(fmt::format("HTTP {} was cut short: {}", request_.path, error.what()));
       stream_ = nullptr;
       return [] {};
     }
@@ -273,7 +273,7 @@ class Acceptor : public Listener {
 
   // With no file descriptor left, accepting again at once would spin.
   void accept_later(error_code error) {
-    if (!std::exchange(failing_, true)) spdlog::warn("cannot accept HTTP connections: {}", error.message());
+    if (!std::exchange(failing_, true)) log::warn(fmt::format("cannot accept HTTP connections: {}", error.message()));
     retry_.expires_after(100ms);
     retry_.async_wait([this](error_code) { accept(); });
   }

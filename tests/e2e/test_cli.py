@@ -43,11 +43,11 @@ def test_a_daemon_that_is_not_running_is_said_plainly(make_tarry):
     assert f"tarry is not running: nothing listens on 127.0.0.1:{tarry.http_port}" in failure(tarry, "status")
 
 
-def test_the_wrong_token_or_port_is_named(tarry, broker, tmp_path):
+def test_the_wrong_token_or_port_is_named(tarry, broker, start_relay, tmp_path):
     assert "cannot read the API token" in failure(tarry, "status", "--data-dir", tmp_path)
     (tmp_path / "api-token").write_text("another\n")
     assert "refused the token" in failure(tarry, "status", "--data-dir", tmp_path)
-    assert "not tarry's HTTP port" in failure(tarry, "status", "--http", f"127.0.0.1:{broker.port}")
+    assert "not tarry's HTTP port" in failure(tarry, "status", "--http", f"127.0.0.1:{start_relay(broker).port}")
 
 
 def test_where_is_order_1042(tarry, channel, vhost):

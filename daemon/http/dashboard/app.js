@@ -44,29 +44,31 @@ function showTotals({ total, exchanges, now }) {
   const tile = (title, value, note, className = "") => element("div", { className: "card" },
     element("span", { className: "muted" }, title), element("strong", { className }, value),
     element("span", { className: "muted" }, note));
-  const next = total.next_due;
+  // Under load a few messages are always due and in flight, which is no cause for alarm.
+  const next = total.next_due, late = Date.parse(now) - Date.parse(next) > 1000;
   update(byId("totals"), [
     tile("Pending", number(total.pending), `${size(total.pending_bytes)} in ${countOf(exchanges.length, "exchange")}`),
-    tile("Overdue", number(total.overdue), "due, and not yet confirmed", total.overdue > 0 ? "warn" : ""),
+    tile("Overdue", number(total.overdue), "due, and not yet confirmed", late ? "warn" : ""),
     tile("Parked", number(total.parked), "waiting for an operator", total.parked > 0 ? "bad" : ""),
-    tile(total.overdue > 0 ? "Oldest overdue" : "Next due", next ? distance(next, now) : "–",
+    tile(late ? "Oldest overdue" : "Next due", next ? distance(next, now) : "–",
       next ? localTime(next) : "nothing is pending"),
   ]);
 }
 
-function showExchanges({ exchanges, now }) {
+function showExchanges({ exchanges, pauses, now }) {
   const worstFirst = (a, b) => (b.parked > 0) - (a.parked > 0) || b.pending - a.pending;
   const shown = exchanges.length > EXCHANGES_SHOWN
     ? [...exchanges].sort(worstFirst).slice(0, EXCHANGES_SHOWN) : exchanges;
   const rows = shown.map((held) => {
-    const scope = scopeOf(held);
+    const scope = scopeOf(held), own = pauses.some((one) => one.vhost === held.vhost && one.exchange === held.exchange);
     return element("tr", {},
       cell(button(exchangeName(held.exchange), scope, () => searchFor({ scope }), "link")), cell(held.vhost),
       cell(number(held.pending), "number"), cell(size(held.pending_bytes), "number"),
       cell(toned(held.overdue, "warn"), "number"), cell(toned(held.parked, "bad"), "number"),
       cell(held.next_due ? moment(held.next_due, now) : "–"),
       element("td", { className: "actions" }, held.paused && element("span", { className: "warn" }, "paused"),
-        button(held.paused ? "Resume" : "Pause", scope, () => steer(held.paused ? "resume" : "pause", scope))));
+        own ? button("Resume", scope, () => steer("resume", scope))
+          : !held.paused && button("Pause", scope, () => steer("pause", scope))));
   });
   if (shown !== exchanges) rows.push(emptyRow(`And ${number(exchanges.length - shown.length)} smaller ones.`));
   update(byId("exchanges"), rows.length > 0 ? rows : [emptyRow("Publish with an x-delay header, and it shows here.")]);

@@ -42,6 +42,8 @@ const lateness = chart("lateness-chart", "line", [["mean", "accent"], ["worst", 
 for (const each of [rates, lateness]) each.options.plugins.tooltip.callbacks = { title: ([at]) => ago(at.parsed.x) };
 lateness.options.plugins.tooltip.callbacks.label = (point) => `${point.dataset.label}: ${span(point.parsed.y ?? 0)}`;
 
+matchMedia("(prefers-color-scheme: dark)").onchange = () => [due, rates, lateness].forEach((each) => each.update());
+
 export function drawDue({ start, step_minutes: step, counts: values }) {
   const day = { month: "short", day: "numeric" }, clock = { hour: "numeric", minute: "2-digit" };
   const format = new Intl.DateTimeFormat([], step >= 1440 ? day : step > 60 ? { weekday: "short", ...clock } : clock);
