@@ -11,3 +11,8 @@ set_source_files_properties(unit/config/settings_test.cpp PROPERTIES
 set_source_files_properties(unit/store/rig.cpp PROPERTIES COMPILE_DEFINITIONS
   "TARRY_START_POSTGRES=\"/usr/bin/python3 -B '${PROJECT_SOURCE_DIR}/scripts/lib/throwaway_postgres.py'\"")
 add_test(NAME unit COMMAND unit_tests)
+
+file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.cpp)
+add_executable(tarry_load EXCLUDE_FROM_ALL ${bench_sources})
+target_link_libraries(tarry_load PRIVATE tarry_daemon)
+set_source_files_properties(bench/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
