@@ -26,6 +26,7 @@ if(TARRY_SANITIZE)
 endif()
 include_directories(${PROJECT_SOURCE_DIR})
 
+find_package(absl REQUIRED)
 find_package(Boost 1.81 REQUIRED COMPONENTS json url)
 find_package(CLI11 REQUIRED)
 find_package(OpenSSL REQUIRED)
@@ -48,7 +49,7 @@ function(tarry_library folder)
 endfunction()
 
 tarry_library(proto)
-tarry_library(store tarry_proto SQLite::SQLite3 PkgConfig::libpq PkgConfig::xxhash)
+tarry_library(store tarry_proto absl::btree SQLite::SQLite3 PkgConfig::libpq PkgConfig::xxhash)
 tarry_library(config yaml-cpp Boost::url)
 tarry_library(daemon tarry_proto tarry_store tarry_config Boost::json Boost::url CLI11::CLI11 OpenSSL::SSL
               spdlog::spdlog Threads::Threads PkgConfig::prometheus PkgConfig::systemd)

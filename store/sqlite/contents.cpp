@@ -27,15 +27,17 @@ Message to_message(Database& database, const Shelf& shelf, const Entry& entry, b
 
 Contents::Contents(Database& database) : database_(database) {
   shelves_.load();
+  names_.load();
   for (Rows rows = database_.query("SELECT entry, steps, records FROM inbox ORDER BY entry"); rows.next();)
     inbox_.replay(rows.number(0), rows.blob(1), rows.blob(2));
   for (const auto& [shelf, entries] : inbox_.shelves())
-    for (const Entry& entry : entries) note_added(shelves_.at(shelf), entry);
+    for (const Inbox::Item& item : entries) note_added(shelves_.at(shelf), *item.entry);
 }
 
 void Contents::save(Millis now) {
   inbox_.save();
   heap_.save(now + kSoonMs);
+  names_.save();
   calendar_.save();
   shelves_.save();
 }
@@ -67,7 +69,9 @@ void Contents::note_removed(Shelf& shelf, const Slot& slot) {
   if (shelf.first_due == slot.position.due) shelf.first_due.reset();
 }
 
-void Contents::count_in_heap(Shelf& shelf, const Slot& slot, int messages) {
+void Contents::note_in_heap(Shelf& shelf, const Slot& slot, std::int64_t place, bool present) {
+  const int messages = present ? 1 : -1;
+  slot.each_name([&](const Name& name) { names_.set(name, place, present); });
   shelves_.count_in_heap(shelf, {messages, messages * static_cast<std::int64_t>(slot.body_size)});
   if (!shelf.parked) calendar_.add(slot.position.due, messages);
 }
@@ -83,8 +87,8 @@ void Contents::add_sorted(Shelf& shelf, std::span<const Entry> entries) {
 }
 
 void Contents::add_to_heap(Shelf& shelf, std::span<const Entry> entries) {
-  for (const Entry& entry : entries) count_in_heap(shelf, entry, 1);
-  heap_.add(shelf.id, entries);
+  const std::vector<std::int64_t> places = heap_.add(shelf.id, entries);
+  for (std::size_t i = 0; i < entries.size(); ++i) note_in_heap(shelf, entries[i], places[i], true);
 }
 
 std::vector<Entry> Contents::move_to_heap(ShelfId shelf, const Position& from, std::size_t weight) {
@@ -98,7 +102,7 @@ Slot Contents::remove(const Ref& ref) {
   const bool in_inbox = ref.place == Ref::kInInbox;
   Slot slot =
       in_inbox ? static_cast<const Slot&>(inbox_.take(ref.shelf, ref.position, 0).front()) : heap_.remove(ref.place);
-  if (!in_inbox) count_in_heap(shelf, slot, -1);
+  if (!in_inbox) note_in_heap(shelf, slot, ref.place, false);
   note_removed(shelf, slot);
   return slot;
 }
@@ -140,7 +144,8 @@ std::optional<Ref> Contents::find(const Id& id, const Scope& scope) {
 std::vector<Ref> Contents::find_names(const Name& first, const Name& last) {
   std::vector<Ref> found;
   inbox_.find_names(first, last, found);
-  heap_.find_names(first, last, found);
+  for (const std::int64_t place : names_.find(first, last))
+    if (const auto ref = heap_.at(place)) found.push_back(*ref);
   return found;
 }
 
@@ -189,7 +194,7 @@ std::map<Millis, std::int64_t> Contents::count_by_minute(Millis from, Millis to)
     if (shelves_.at(shelf).parked) continue;
     auto minute = counts.end();
     for (auto entry = entries.lower_bound(Position{from, {}}); entry != entries.end(); ++entry) {
-      const Millis start = entry->position.due - entry->position.due % Calendar::kMinute;
+      const Millis start = entry->due - entry->due % Calendar::kMinute;
       if (start >= to) break;
       if (start < from) continue;
       if (minute == counts.end() || minute->first != start) minute = counts.try_emplace(start).first;

@@ -6,6 +6,7 @@
 #include "store/sqlite/calendar.hpp"
 #include "store/sqlite/heap.hpp"
 #include "store/sqlite/inbox.hpp"
+#include "store/sqlite/names.hpp"
 #include "store/sqlite/shelves.hpp"
 
 namespace tarry::store::sqlite {
@@ -43,18 +44,20 @@ class Contents {
 
   Shelves& shelves() { return shelves_; }
   Inbox& inbox() { return inbox_; }
+  Names& names() { return names_; }
 
  private:
   Slot remove(const Ref& ref);
   void note_added(Shelf& shelf, const Slot& slot);
   void note_removed(Shelf& shelf, const Slot& slot);
-  void count_in_heap(Shelf& shelf, const Slot& slot, int messages);
+  void note_in_heap(Shelf& shelf, const Slot& slot, std::int64_t place, bool present);
   void add_to_heap(Shelf& shelf, std::span<const Entry> entries);
 
   Database& database_;
   Shelves shelves_{database_};
   Inbox inbox_{database_};
   Heap heap_{database_};
+  Names names_{database_};
   Calendar calendar_{database_};
 };
 

@@ -28,6 +28,7 @@ constexpr const char* kTables = R"(
   CREATE TABLE blocks(block INTEGER PRIMARY KEY, slots BLOB, records BLOB);
   CREATE TABLE bodies(body INTEGER PRIMARY KEY, bytes BLOB);
   CREATE TABLE names(name INT, scope INT, place INT, PRIMARY KEY(name, scope, place)) WITHOUT ROWID;
+  CREATE TABLE name_journal(entry INTEGER PRIMARY KEY, changes BLOB);
   CREATE TABLE calendar(hour INTEGER PRIMARY KEY, minutes BLOB);
   CREATE TABLE pauses(has_vhost INT, vhost BLOB, has_exchange INT, exchange BLOB);
   CREATE TABLE probe(id INTEGER PRIMARY KEY, writes INT);
@@ -59,7 +60,11 @@ DirectoryLock::DirectoryLock(const std::filesystem::path& directory)
 DirectoryLock::~DirectoryLock() { close(descriptor_); }
 
 File::File(const std::filesystem::path& directory, const std::string& vfs)
-    : lock_(directory), path_(path_in(directory)), log_path_(path_.string() + "-wal"), database_(path_, vfs) {
+    : lock_(directory),
+      path_(path_in(directory)),
+      log_path_(path_.string() + "-wal"),
+      vfs_(vfs),
+      database_(path_, vfs_.name()) {
   // Closing would move a log that a crash left into the file.
   sqlite3_db_config(database_.handle(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, size_or_zero(log_path_) > 0, nullptr);
   // One connection does every write and checkpoint, and no reader can hold the log back.
@@ -91,11 +96,12 @@ void File::create_tables() {
 
 void File::make_writable() {
   sqlite3_db_config(database_.handle(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, nullptr);
-  // A checkpoint holds up releases, so the log stays short.
   database_.script(
       "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=OFF; PRAGMA temp_store=MEMORY;" +
-      pragma("cache_size", 8 * kMiB) + pragma("wal_autocheckpoint", 4 * kMiB) + pragma("journal_size_limit", 16 << 20));
+      pragma("cache_size", 8 * kMiB) + pragma("journal_size_limit", 16 << 20));
 }
+
+void File::keep_log_short(bool wanted) { sqlite3_wal_autocheckpoint(database_.handle(), wanted ? kMiB : 8 * kMiB); }
 
 std::int64_t File::bytes() const { return size_or_zero(path_) + size_or_zero(log_path_); }
 

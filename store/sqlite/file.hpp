@@ -2,6 +2,7 @@
 #pragma once
 
 #include "store/sqlite/database.hpp"
+#include "store/sqlite/gathering_vfs.hpp"
 
 namespace tarry::store::sqlite {
 
@@ -28,6 +29,9 @@ class File {
   void create_tables();
   void make_writable();
 
+  // Releases wait while a checkpoint runs. A short log makes that brief, and a long one lets more be written.
+  void keep_log_short(bool wanted);
+
   std::int64_t bytes() const;
   // Gives a slice of the free pages back to the file system, if there are many. Returns whether it did.
   bool shrink(bool idle);
@@ -38,6 +42,7 @@ class File {
  private:
   DirectoryLock lock_;
   std::filesystem::path path_, log_path_;
+  GatheringVfs vfs_;
   Database database_;
   bool shrinking_ = false;
 };

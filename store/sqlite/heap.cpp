@@ -12,19 +12,22 @@ std::size_t slot_of(std::int64_t place) { return static_cast<std::size_t>(place 
 
 }  // namespace
 
-void Heap::add(ShelfId shelf, std::span<const Entry> entries) {
+std::vector<std::int64_t> Heap::add(ShelfId shelf, std::span<const Entry> entries) {
+  std::vector<std::int64_t> places;
   while (!entries.empty()) {
     // Even shares leave no tiny block at the end.
     const std::size_t blocks = (entries.size() + Block::kMaxSlots - 1) / Block::kMaxSlots;
     const std::size_t share = (entries.size() + blocks - 1) / blocks;
     std::size_t count = 0;
     for (std::size_t bytes = 0; count < share && bytes < kBlockBytes; ++count) bytes += entries[count].record_size;
-    add_block(shelf, entries.first(count));
+    const std::int64_t block = add_block(shelf, entries.first(count));
+    for (std::size_t slot = 0; slot < count; ++slot) places.push_back(place_of(block, slot));
     entries = entries.subspan(count);
   }
+  return places;
 }
 
-void Heap::add_block(ShelfId shelf, std::span<const Entry> entries) {
+std::int64_t Heap::add_block(ShelfId shelf, std::span<const Entry> entries) {
   const Block block{shelf, ~std::uint64_t{0} >> (Block::kMaxSlots - entries.size()), {entries.begin(), entries.end()}};
   const Block::Extent extent = block.extent();
   database_.run("INSERT INTO heap VALUES(NULL, ?, ?, ?, ?, ?, ?)", shelf, extent.level, extent.head_due,
@@ -33,21 +36,14 @@ void Heap::add_block(ShelfId shelf, std::span<const Entry> entries) {
   records_.clear();
   for (const Entry& entry : entries) records_ += entry.record;
   database_.run("INSERT INTO blocks VALUES(?, ?, ?)", id, block.encode_slots(), records_);
-  for (std::size_t i = 0; i < entries.size(); ++i)
-    entries[i].each_name([&](const Name& name) {
-      database_.run("INSERT INTO names VALUES(?, ?, ?)", name.name, name.scope, place_of(id, i));
-    });
+  return id;
 }
 
 Slot Heap::remove(std::int64_t place) {
   const std::shared_ptr<Block> block = open(block_of(place));
   if (!changed_.contains(block_of(place))) changed_[block_of(place)] = {block, block->extent()};
   block->live &= ~(std::uint64_t{1} << slot_of(place));
-  const Slot& slot = block->slots[slot_of(place)];
-  slot.each_name([&](const Name& name) {
-    database_.run("DELETE FROM names WHERE name = ? AND scope = ? AND place = ?", name.name, name.scope, place);
-  });
-  return slot;
+  return block->slots[slot_of(place)];
 }
 
 void Heap::save(Millis soon) {
@@ -135,13 +131,6 @@ void Heap::collect(ShelfId shelf, Earliest& earliest) {
         if (block->has(i) && !earliest.offer({shelf, block->slots[i].position, place_of(id, i)})) break;
     }
   }
-}
-
-void Heap::find_names(const Name& first, const Name& last, std::vector<Ref>& found) {
-  Rows rows = database_.query("SELECT place FROM names WHERE name = ? AND scope BETWEEN ? AND ?", first.name,
-                              first.scope, last.scope);
-  while (rows.next())
-    if (const auto ref = at(rows.number(0))) found.push_back(*ref);
 }
 
 std::int64_t Heap::count_due(ShelfId shelf, Millis now) {

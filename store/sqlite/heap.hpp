@@ -12,8 +12,8 @@ class Heap {
  public:
   explicit Heap(Database& database) : database_(database) {}
 
-  // The entries must be in due order.
-  void add(ShelfId shelf, std::span<const Entry> entries);
+  // The entries must be in due order. Returns their places.
+  std::vector<std::int64_t> add(ShelfId shelf, std::span<const Entry> entries);
   // Returns the slot of the message that was at this place.
   Slot remove(std::int64_t place);
   // Writes what remove has changed. A block that is mostly dead is squeezed, unless it is due before `soon`.
@@ -25,7 +25,6 @@ class Heap {
   // Places in one block are best read one after another.
   Entry read(std::int64_t place);
   void collect(ShelfId shelf, Earliest& earliest);
-  void find_names(const Name& first, const Name& last, std::vector<Ref>& found);
   std::int64_t count_due(ShelfId shelf, Millis now);
 
   static std::int64_t place_of(std::int64_t block, std::size_t slot) {
@@ -38,7 +37,7 @@ class Heap {
     Block::Extent indexed;
   };
 
-  void add_block(ShelfId shelf, std::span<const Entry> entries);
+  std::int64_t add_block(ShelfId shelf, std::span<const Entry> entries);
   // Null if there is no such block.
   std::shared_ptr<Block> open(std::int64_t id);
   std::string_view records_of(std::int64_t id);

@@ -36,10 +36,7 @@ void Inbox::replay(std::int64_t row, std::string_view steps, std::string_view re
     }
     const Position first = read_position(reader);
     const Position last = read_position(reader);
-    Entries& entries = shelves_[shelf];
-    for (auto entry = entries.lower_bound(first); entry != entries.end() && entry->position <= last;)
-      extract(shelf, entries, entry++);
-    if (entries.empty()) shelves_.erase(shelf);
+    extract(shelf, first, [&](const Entry& entry) { return entry.position <= last; });
   }
   note_row(row, steps.size());
 }
@@ -86,28 +83,36 @@ void Inbox::add(ShelfId shelf, Entry entry) {
 
 void Inbox::insert(ShelfId shelf, Entry entry) {
   unsaved_weight_ += weight_of(entry);
-  const Entry& kept = *shelves_[shelf].insert(std::move(entry)).first;
-  kept.each_name([&](const Name& name) { names_.emplace(name, std::pair(shelf, &kept)); });
+  Item item{entry.position.due, std::make_unique<Entry>(std::move(entry))};
+  const Entry* kept = shelves_[shelf].insert(std::move(item)).first->entry.get();
+  kept->each_name([&](const Name& name) { names_.emplace(name, std::pair(shelf, kept)); });
 }
 
-Entry Inbox::extract(ShelfId shelf, Entries& entries, Entries::iterator entry) {
-  entry->each_name([&](const Name& name) {
-    auto found = names_.lower_bound(name);
-    while (found->second != std::pair(shelf, &*entry)) ++found;
-    names_.erase(found);
-  });
-  return std::move(entries.extract(entry).value());
+// Removes and returns entries in due order, for as long as they are wanted.
+std::vector<Entry> Inbox::extract(ShelfId shelf, const Position& from, const auto& wanted) {
+  std::vector<Entry> taken;
+  Entries& entries = shelves_[shelf];
+  const auto begin = entries.lower_bound(from);
+  auto end = begin;
+  for (; end != entries.end() && wanted(*end->entry); ++end) {
+    end->entry->each_name([&](const Name& name) {
+      auto found = names_.lower_bound(name);
+      while (found->second.second != end->entry.get()) ++found;
+      names_.erase(found);
+    });
+    taken.push_back(std::move(*end->entry));
+  }
+  entries.erase(begin, end);
+  if (entries.empty()) shelves_.erase(shelf);
+  return taken;
 }
 
 std::vector<Entry> Inbox::take(ShelfId shelf, const Position& from, std::size_t weight) {
-  std::vector<Entry> taken;
-  Entries& entries = shelves_[shelf];
   std::size_t so_far = 0;
-  for (auto entry = entries.lower_bound(from); entry != entries.end() && (taken.empty() || so_far < weight);) {
-    so_far += weight_of(*entry);
-    taken.push_back(extract(shelf, entries, entry++));
-  }
-  if (entries.empty()) shelves_.erase(shelf);
+  std::vector<Entry> taken = extract(shelf, from, [&](const Entry& entry) {
+    const std::size_t before = std::exchange(so_far, so_far + weight_of(entry));
+    return before == 0 || before < weight;
+  });
   if (taken.empty()) return taken;
   proto::Writer writer(steps_);
   begin_step(writer, Step::kRemoveRange, shelf);
@@ -120,14 +125,14 @@ const Entry* Inbox::find(ShelfId shelf, const Position& position) const {
   const auto entries = shelves_.find(shelf);
   if (entries == shelves_.end()) return nullptr;
   const auto entry = entries->second.find(position);
-  return entry == entries->second.end() ? nullptr : &*entry;
+  return entry == entries->second.end() ? nullptr : entry->entry.get();
 }
 
 void Inbox::collect(ShelfId shelf, Earliest& earliest) const {
   const auto entries = shelves_.find(shelf);
   if (entries == shelves_.end()) return;
   auto entry = entries->second.lower_bound(earliest.from());
-  while (entry != entries->second.end() && earliest.offer({shelf, entry->position})) ++entry;
+  while (entry != entries->second.end() && earliest.offer({shelf, entry->entry->position})) ++entry;
 }
 
 void Inbox::find_names(const Name& first, const Name& last, std::vector<Ref>& found) const {

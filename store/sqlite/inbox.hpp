@@ -1,8 +1,10 @@
 // The newest messages: sorted in memory, and on disk as a journal with one row for each commit.
 #pragma once
 
+#include <absl/container/btree_map.h>
+#include <absl/container/btree_set.h>
+
 #include <deque>
-#include <set>
 
 #include "store/sqlite/database.hpp"
 #include "store/sqlite/earliest.hpp"
@@ -11,13 +13,18 @@ namespace tarry::store::sqlite {
 
 class Inbox {
  public:
+  // The due time stands beside the pointer, so that a search seldom has to follow one.
+  struct Item {
+    Millis due;
+    std::unique_ptr<Entry> entry;
+  };
   struct ByPosition {
     using is_transparent = void;
-    static const Position& of(const Position& position) { return position; }
-    static const Position& of(const Entry& entry) { return entry.position; }
-    bool operator()(const auto& a, const auto& b) const { return of(a) < of(b); }
+    static const Id& id_of(const Position& position) { return position.id; }
+    static const Id& id_of(const Item& item) { return item.entry->position.id; }
+    bool operator()(const auto& a, const auto& b) const { return a.due != b.due ? a.due < b.due : id_of(a) < id_of(b); }
   };
-  using Entries = std::set<Entry, ByPosition>;
+  using Entries = absl::btree_set<Item, ByPosition>;
 
   explicit Inbox(Database& database) : database_(database) {}
 
@@ -52,12 +59,12 @@ class Inbox {
   };
 
   void insert(ShelfId shelf, Entry entry);
-  Entry extract(ShelfId shelf, Entries& entries, Entries::iterator entry);
+  std::vector<Entry> extract(ShelfId shelf, const Position& from, const auto& wanted);
   void note_row(std::int64_t row, std::size_t bytes);
 
   Database& database_;
   std::map<ShelfId, Entries> shelves_;
-  std::multimap<Name, std::pair<ShelfId, const Entry*>> names_;
+  absl::btree_multimap<Name, std::pair<ShelfId, const Entry*>> names_;
   std::string steps_, records_;  // not yet saved
   std::size_t unsaved_weight_ = 0, weight_ = 0;
   std::int64_t last_row_ = 0;

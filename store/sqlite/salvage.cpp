@@ -20,7 +20,7 @@ class Salvage {
       if (rows.next()) inbox.replay(row, rows.blob(0), rows.blob(1));
     });
     for (const auto& [shelf, entries] : inbox.shelves())
-      for (const Entry& entry : entries) report(shelf, entry);
+      for (const Inbox::Item& item : entries) report(shelf, *item.entry);
 
     Heap heap(database_);
     each_row("block", "SELECT block FROM heap WHERE block >= ? ORDER BY block LIMIT 1", [&](std::int64_t block) {

@@ -1,7 +1,7 @@
 #include "store/open.hpp"
 #include "store/sqlite/backup.hpp"
 #include "store/sqlite/file.hpp"
-#include "store/sqlite/sweep.hpp"
+#include "store/sqlite/upkeep.hpp"
 #include "store/sqlite/writes.hpp"
 
 namespace tarry::store::sqlite {
@@ -25,11 +25,7 @@ class SqliteStore : public Store {
       for (const Settlement& settlement : settlements) writes.settle(settlement);
       outcomes = writes.change(changes);
       if (settlements.empty() && changes.empty()) file_.database().run("UPDATE probe SET writes = writes + 1");
-      // Sweeping is for quiet moments, but with none it must still keep up.
-      while (contents().inbox().weight() > inbox_limit_ + inbox_limit_ / 2 && sweep_owed_ >= slice()) {
-        sweep_owed_ -= slice();
-        sweep();
-      }
+      upkeep_->keep_up();
     });
     return outcomes;
   }
@@ -52,13 +48,14 @@ class SqliteStore : public Store {
       if (claim.messages.empty()) throw;  // else they would stay in flight with nobody to settle them
       claim.wake_at = now;
     }
+    file_.keep_log_short(claim.wake_at < now + 1000 || !flights_.all().empty());
     return claim;
   }
 
   bool tidy(bool idle) override {
-    // An idle store empties its inbox, which frees memory and lets the file shrink.
-    if (sweep_ || contents().inbox().weight() > (idle ? inbox_limit_ / 16 : inbox_limit_)) {
-      transact([&](Writes&) { sweep(); });
+    contents();
+    if (upkeep_->wanted(idle)) {
+      transact([&](Writes&) { upkeep_->step(idle); });
       return true;
     }
     const bool draining = std::ssize(flights_.all()) > Flights::kLaneWindow.messages / 8;
@@ -138,35 +135,27 @@ class SqliteStore : public Store {
   }
 
  private:
-  Contents& contents() { return contents_ ? *contents_ : contents_.emplace(file_.database()); }
+  Contents& contents() {
+    if (!contents_) upkeep_.emplace(contents_.emplace(file_.database()), inbox_limit_);
+    return *contents_;
+  }
 
   void transact(const auto& work) {
     Database& database = file_.database();
     Writes writes(contents(), flights_, ids_, now_us());
     try {
       database.run("BEGIN");
-      const std::size_t weight_before = contents().inbox().weight();
       work(writes);
       contents().save(now_us() / 1000);
       database.run("COMMIT");
-      const std::size_t weight = contents().inbox().weight();
-      sweep_owed_ =
-          weight > inbox_limit_ + inbox_limit_ / 2 ? sweep_owed_ + 3 * (weight - std::min(weight, weight_before)) : 0;
     } catch (...) {
       // The next commit writes over what this one left in the log, so it does not lean on a sync that failed.
       sqlite3_exec(database.handle(), "ROLLBACK", nullptr, nullptr, nullptr);
       writes.undo_flights();
-      sweep_.reset();
+      upkeep_.reset();
       contents_.reset();
       throw;
     }
-  }
-
-  std::size_t slice() const { return inbox_limit_ / 32 + 1; }
-
-  void sweep() {
-    if (!sweep_) sweep_.emplace(contents());
-    if (!sweep_->step(slice())) sweep_.reset();
   }
 
   // Returns when to look at the shelf again.
@@ -214,8 +203,7 @@ class SqliteStore : public Store {
   std::size_t inbox_limit_;
   File file_;
   std::optional<Contents> contents_;  // loaded again after a failed commit
-  std::optional<Sweep> sweep_;
-  std::size_t sweep_owed_ = 0;
+  std::optional<Upkeep> upkeep_;
   Flights flights_;
   IdSource ids_;
   ShelfId last_served_ = 0;

@@ -15,8 +15,8 @@ def plot(points, file):
     from matplotlib import pyplot
     figure, axes = pyplot.subplots(figsize=(7, 3.5), layout="constrained")
     for percentile in "p99", "p50":
-        axes.semilogx([pending for pending, _ in points], [late[percentile] for _, late in points], "o-", label=percentile)
-    axes.set(xlabel="messages pending", ylabel="lateness, ms", ylim=(0, None), title="Lateness at 5,000 messages a second")
+        axes.semilogx(*zip(*[(pending, late[percentile]) for pending, late in points]), "o-", label=percentile)
+    axes.set(xlabel="messages pending", ylabel="lateness, ms", ylim=(0, None), title="Lateness at 5,000 a second")
     axes.grid(alpha=0.3)
     axes.legend()
     figure.savefig(file)

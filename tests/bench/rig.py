@@ -21,7 +21,8 @@ STEADY = {"count": 50_000, "rate": 5000, "min_ms": 500, "max_ms": 3000}
 
 class Rig:
     def __init__(self, directory, broker_url, vhost, postgres_url, scale):
-        self.directory, self.broker, self.vhost, self.postgres, self.scale = directory, broker_url, vhost, postgres_url, scale
+        self.directory, self.broker, self.vhost = directory, broker_url, vhost
+        self.postgres, self.scale = postgres_url, scale
         self.port, self.http_port = free_port(), free_port()
         self.login = urlsplit(broker_url).netloc.rpartition("@")[0] or "guest:guest"
         self.tarry = f"amqp://{self.login}@127.0.0.1:{self.port}"
@@ -42,6 +43,7 @@ class Rig:
         finally:
             self.kill()
             shutil.rmtree(self.data)
+            os.sync()  # so that freeing the blocks does not slow the next run
 
     def start(self):
         """Returns the seconds until it is ready."""
@@ -62,7 +64,8 @@ class Rig:
 
     def get(self, path):
         headers = {"Authorization": "Bearer " + (self.data / "api-token").read_text().strip()}
-        with urllib.request.urlopen(urllib.request.Request(f"http://127.0.0.1:{self.http_port}{path}", None, headers)) as answer:
+        request = urllib.request.Request(f"http://127.0.0.1:{self.http_port}{path}", None, headers)
+        with urllib.request.urlopen(request) as answer:
             return answer.read().decode()
 
     def metric(self, name):

@@ -45,7 +45,8 @@ def headline(rig):
                    rig.direct(count=5000, window=1)["accept_per_s"], "x direct")
         yield rate("Flat out, end to end", rig.through(count=300_000, min_ms=1, max_ms=1000)["deliver_per_s"], d)
         yield rate("All due at once", rig.through(all_due_ms=5000)["deliver_per_s"], d)
-        yield rate("Undelayed, through tarry", rig.load(rig.tarry, rig.tarry, via="plain", count=300_000)["deliver_per_s"], d)
+        undelayed = rig.load(rig.tarry, rig.tarry, via="plain", count=300_000)
+        yield rate("Undelayed, through tarry", undelayed["deliver_per_s"], d)
 
 
 SHAPES = {
@@ -70,7 +71,8 @@ def shapes(rig):
         base = rig.direct(**shape)["deliver_per_s"]
         with rig.fresh():
             yield rate(name + ": accept", rig.hold(**shape)["accept_per_s"], base, "x direct")
-            yield rate(name + ": end to end", rig.through(min_ms=1, max_ms=100, **shape)["deliver_per_s"], base, "x direct")
+            delivered = rig.through(min_ms=1, max_ms=100, **shape)["deliver_per_s"]
+            yield rate(name + ": end to end", delivered, base, "x direct")
     yield from features(rig)
     with rig.fresh():
         idle = rig.begin(rig.tarry, connections=round(5000 * rig.scale), count=0, idle_s=3)
@@ -104,7 +106,8 @@ def features(rig):
 
 def bystanders(rig, name, seconds):
     light = {"count": 500 * seconds, "rate": 500}
-    loads = [rig.begin(rig.tarry, rig.broker, min_ms=100, max_ms=500, **light), rig.begin(rig.tarry, rig.tarry, via="plain", **light)]
+    loads = [rig.begin(rig.tarry, rig.broker, min_ms=100, max_ms=500, **light),
+             rig.begin(rig.tarry, rig.tarry, via="plain", **light)]
     delayed, plain = map(finish, loads)
     yield late(name + ": lateness", delayed)
     yield late(name + ": delay of undelayed traffic", plain)
@@ -164,7 +167,7 @@ def backlog(rig, points):
                       ["cancel", "--due-after", "30m"]):
             running = subprocess.Popen(rig.command(*chore), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
             steady = rig.through(**{**STEADY, "count": 25_000})
-            yield late("Lateness during " + chore[0], steady, "" if running.poll() is None else "it ended before the load")
+            yield late("Lateness during " + chore[0], steady, "" if running.poll() is None else "it ended first")
             running.terminate()
             running.wait()
         yield "Peak memory since the restart", f"{rig.memory_mib():.0f} MiB", ""
@@ -177,7 +180,8 @@ def churn(rig):
                  rig.begin(rig.tarry, count=3600, rate=20, **FAR)]
 
         def state(name):
-            return name, f"{rig.disk_mb():.0f} MB on disk, {rig.memory_mib('VmRSS'):.0f} MiB", f"{rig.metric('pending_messages'):,.0f} pending"
+            pending = f"{rig.metric('pending_messages'):,.0f} pending"
+            return name, f"{rig.disk_mb():.0f} MB on disk, {rig.memory_mib('VmRSS'):.0f} MiB", pending
         for step in range(1, 7):
             time.sleep(30 * rig.scale)
             yield state(f"After {step * 10} minutes' worth")

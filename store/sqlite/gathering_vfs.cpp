@@ -1,0 +1,104 @@
+#include "store/sqlite/gathering_vfs.hpp"
+
+#include <memory>
+#include <utility>
+
+#include "store/store.hpp"
+
+namespace tarry::store::sqlite {
+namespace {
+
+// The Unix VFS cannot write 128 KiB at once.
+constexpr std::size_t kMostGathered = 120 << 10;
+
+// In the memory that SQLite gives it, followed by the file of the VFS below.
+struct GatheredFile : sqlite3_file {
+  std::string gathered;
+  sqlite3_int64 offset = 0;
+  int lost = SQLITE_OK;  // a write that SQLite was told had worked has failed, so the next sync must
+
+  static GatheredFile& of(sqlite3_file* file) { return *static_cast<GatheredFile*>(file); }
+  sqlite3_file* below() { return reinterpret_cast<sqlite3_file*>(this + 1); }
+
+  int flush() {
+    if (gathered.empty()) return SQLITE_OK;
+    const int result = below()->pMethods->xWrite(below(), gathered.data(), static_cast<int>(gathered.size()), offset);
+    gathered.clear();
+    if (result != SQLITE_OK) lost = result;
+    return result;
+  }
+};
+
+template <auto kMethod, typename... Arguments>
+int pass_down(sqlite3_file* file, Arguments... arguments) {
+  sqlite3_file* below = GatheredFile::of(file).below();
+  return (below->pMethods->*kMethod)(below, arguments...);
+}
+
+template <auto kMethod, typename... Arguments>
+int flush_first(sqlite3_file* file, Arguments... arguments) {
+  const int result = GatheredFile::of(file).flush();
+  return result == SQLITE_OK ? pass_down<kMethod>(file, arguments...) : result;
+}
+
+int write_file(sqlite3_file* raw, const void* bytes, int size, sqlite3_int64 offset) {
+  GatheredFile& file = GatheredFile::of(raw);
+  const bool adjoins = offset == file.offset + std::ssize(file.gathered);
+  if (!adjoins || file.gathered.size() + static_cast<std::size_t>(size) > kMostGathered) {
+    if (const int result = file.flush(); result != SQLITE_OK) return result;
+  }
+  if (file.gathered.empty()) file.offset = offset;
+  file.gathered.append(static_cast<const char*>(bytes), static_cast<std::size_t>(size));
+  return SQLITE_OK;
+}
+
+int sync_file(sqlite3_file* raw, int flags) {
+  const int result = flush_first<&sqlite3_io_methods::xSync>(raw, flags);
+  const int lost = std::exchange(GatheredFile::of(raw).lost, SQLITE_OK);
+  return lost == SQLITE_OK ? result : lost;
+}
+
+int close_file(sqlite3_file* raw) {
+  const int flushed = GatheredFile::of(raw).flush();
+  const int closed = pass_down<&sqlite3_io_methods::xClose>(raw);
+  std::destroy_at(&GatheredFile::of(raw));
+  return flushed == SQLITE_OK ? closed : flushed;
+}
+
+// The first version of the interface has no shared memory, which a connection in exclusive mode does not need.
+constexpr sqlite3_io_methods kMethods{
+    .iVersion = 1,
+    .xClose = close_file,
+    .xRead = flush_first<&sqlite3_io_methods::xRead>,
+    .xWrite = write_file,
+    .xTruncate = flush_first<&sqlite3_io_methods::xTruncate>,
+    .xSync = sync_file,
+    .xFileSize = flush_first<&sqlite3_io_methods::xFileSize>,
+    .xLock = pass_down<&sqlite3_io_methods::xLock>,
+    .xUnlock = pass_down<&sqlite3_io_methods::xUnlock>,
+    .xCheckReservedLock = pass_down<&sqlite3_io_methods::xCheckReservedLock>,
+    .xFileControl = pass_down<&sqlite3_io_methods::xFileControl>,
+    .xSectorSize = pass_down<&sqlite3_io_methods::xSectorSize>,
+    .xDeviceCharacteristics = pass_down<&sqlite3_io_methods::xDeviceCharacteristics>,
+};
+
+}  // namespace
+
+GatheringVfs::GatheringVfs(const std::string& below)
+    : name_("tarry-" + std::to_string(reinterpret_cast<std::uintptr_t>(this))),
+      layer_{{}, sqlite3_vfs_find(below.empty() ? nullptr : below.c_str())} {
+  if (!layer_.below) throw Unusable("SQLite has no VFS named " + below);
+  layer_.vfs = *layer_.below;
+  layer_.vfs.zName = name_.c_str();
+  layer_.vfs.szOsFile += sizeof(GatheredFile);
+  layer_.vfs.xOpen = [](sqlite3_vfs* vfs, const char* path, sqlite3_file* raw, int flags, int* opened_flags) {
+    sqlite3_vfs* below_vfs = reinterpret_cast<Layer*>(vfs)->below;
+    GatheredFile& file = *new (raw) GatheredFile{};
+    const int result = below_vfs->xOpen(below_vfs, path, file.below(), flags, opened_flags);
+    if (file.below()->pMethods) file.pMethods = &kMethods;
+    return result;
+  };
+  sqlite3_vfs_register(&layer_.vfs, 0);
+}
+
+}  // namespace tarry::store::sqlite

@@ -1,0 +1,46 @@
+#include "store/sqlite/upkeep.hpp"
+
+#include <utility>
+
+namespace tarry::store::sqlite {
+namespace {
+
+// Calls `step` for each slice that is owed: three times a journal's growth, for as long as it is well over its limit.
+void pay(const auto& weight, std::size_t limit, std::size_t& seen, std::size_t& owed, std::size_t slice,
+         const auto& step) {
+  const auto over = [&] { return weight() > limit + limit / 4; };
+  owed = over() ? owed + 3 * (weight() - std::min(seen, weight())) : 0;
+  for (; owed >= slice && over(); owed -= slice) step();
+  seen = weight();
+}
+
+}  // namespace
+
+bool Upkeep::sweep_wanted(bool idle) const {
+  return sweep_ || contents_.inbox().weight() > inbox_limit_ / (idle ? 16 : 1);
+}
+
+bool Upkeep::flush_wanted(bool idle) const {
+  return contents_.names().flushing() || contents_.names().weight() > names_limit_ / (idle ? 16 : 1);
+}
+
+void Upkeep::step(bool idle) {
+  if (flush_wanted(idle))
+    contents_.names().flush(flush_slice());
+  else
+    sweep();
+}
+
+void Upkeep::keep_up() {
+  pay([&] { return contents_.inbox().weight(); }, inbox_limit_, inbox_weight_seen_, sweep_owed_, sweep_slice(),
+      [&] { sweep(); });
+  pay([&] { return contents_.names().weight(); }, names_limit_, names_weight_seen_, flush_owed_, flush_slice(),
+      [&] { contents_.names().flush(flush_slice()); });
+}
+
+void Upkeep::sweep() {
+  if (!sweep_) sweep_.emplace(contents_);
+  if (!sweep_->step(sweep_slice())) sweep_.reset();
+}
+
+}  // namespace tarry::store::sqlite
