@@ -150,7 +150,7 @@ TEST_CASE("postgres: commits are synchronous whatever the default, and a stronge
   database.open();
   database.sql("ALTER TABLE tarry_minute_log ADD committed text DEFAULT current_setting('synchronous_commit')");
   for (const std::string given : {"off", "local", "remote_write", "on", "remote_apply"}) {
-    const auto store = open_postgres({database.url("-csynchronous_commit=" + given)});
+    const auto store = open_postgres({database.url() + "&options=-csynchronous_commit%3D" + given});
     commit(*store, {put("x", kLongAgo)});
     settle(*store, await_claim(*store));  // a claim's lazy commit must not last
     CHECK(database.sql("SELECT string_agg(DISTINCT committed, ',') FROM tarry_minute_log") ==

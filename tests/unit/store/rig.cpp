@@ -40,7 +40,7 @@ class PostgresRig : public Rig {
   PostgresRig() {
     store_ = database_.open();
     database_.sql(
-        "CREATE TABLE test_clock AS SELECT 0::int8 AS now;"
+        "CREATE TABLE test_clock AS SELECT 0::int8 AS now; GRANT SELECT ON test_clock TO PUBLIC;"
         "CREATE OR REPLACE FUNCTION tarry_now_us() RETURNS int8 LANGUAGE sql AS 'SELECT now * 1000 FROM test_clock'");
     PostgresRig::set_clock(now_);
   }
@@ -125,15 +125,12 @@ std::unique_ptr<Rig> each_store(std::size_t inbox_bytes) {
 Database::Database() {
   static int made = 0;
   schema_ = "test" + std::to_string(++made);
-  connection_ = std::shared_ptr<PGconn>(PQconnectdb(url().c_str()), PQfinish);
-  sql("CREATE SCHEMA " + schema_);
+  connection_ = std::shared_ptr<PGconn>(PQconnectdb(server_url().c_str()), PQfinish);
+  sql("CREATE ROLE " + schema_ + " LOGIN PASSWORD 'secret'; CREATE SCHEMA AUTHORIZATION " + schema_ +
+      "; SET search_path = " + schema_);
 }
 
-std::string Database::url(const std::string& settings) const {
-  std::string options = "-csearch_path=" + schema_ + "%20" + settings;
-  for (std::size_t at = 0; (at = options.find('=')) != std::string::npos;) options.replace(at, 1, "%3D");
-  return server_url() + "?options=" + options;
-}
+std::string Database::url() const { return server_url() + "?user=" + schema_ + "&password=secret"; }
 
 std::string Database::sql(const std::string& statements) const {
   auto* connection = static_cast<PGconn*>(connection_.get());

@@ -57,12 +57,11 @@ class Rig {
 // Runs the rest of the test case once for each kind of store.
 std::unique_ptr<Rig> each_store(std::size_t inbox_bytes = SqliteOptions{}.inbox_bytes);
 
-// A schema of its own on a server that the first such test starts.
+// A schema of its own, for a role with no special rights, on a server that the first such test starts.
 class Database {
  public:
   Database();
-  // `settings` are the defaults that the server gives the connection, as in "-cname=value".
-  std::string url(const std::string& settings = "") const;
+  std::string url() const;
   std::unique_ptr<Store> open() const { return open_postgres({url()}); }
   // Returns the first value of the answer, if there is one.
   std::string sql(const std::string& statements) const;
