@@ -41,7 +41,8 @@ def shared_broker(config):
             mechanisms.append("ANONYMOUS")
         settings = {f"auth_mechanisms.{n}": name for n, name in enumerate(mechanisms, 1)}
         broker = PrivateBroker(Path(directory.name), {**settings, "ssl_cert_login_from": "common_name"},
-                               ["rabbitmq_auth_mechanism_ssl", "rabbitmq_recent_history_exchange"])
+                               ["rabbitmq_auth_mechanism_ssl", "rabbitmq_consistent_hash_exchange",
+                                "rabbitmq_recent_history_exchange"])
         config.add_cleanup(broker.server.close)
         config.stash[SHARED_BROKER] = broker.start()
     return config.stash[SHARED_BROKER]
@@ -121,8 +122,8 @@ def start_broker(vhost, tmp_path):
 def start_relay():
     """start_relay(target): a Relay in front of a broker or a tarry."""
     with contextlib.ExitStack() as stack:
-        def start(target):
-            relay = Relay(target.port)
+        def start(target, **options):
+            relay = Relay(target.port, **options)
             stack.callback(relay.refuse)
             return relay
         yield start
@@ -178,7 +179,7 @@ def connect(vhost, make_tarry):
         connections.append(amqp.open_connection(target, vhost, user, **parameters))
         return connections[-1]
     yield open_connection
-    for connection in connections:
+    for connection in filter(lambda made: made.is_open, connections):
         with contextlib.suppress(pika.exceptions.AMQPError):
             # A close would wait for an answer that a stalled or blocked peer never gives.
             connection._impl.ioloop.call_later(1, lambda stuck=connection: stuck._impl._terminate_stream(

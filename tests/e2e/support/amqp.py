@@ -9,6 +9,8 @@ import pytest
 
 from .broker import GUEST
 
+HOUR_MS = 3_600_000
+
 
 def url(target, user=GUEST):
     """The address of a broker, a tarry or a relay, with no vhost."""
@@ -87,6 +89,21 @@ def receive(channel, queue="q", count=1, timeout=30):
 
 def receive_one(channel, queue="q", timeout=30):
     return receive(channel, queue, 1, timeout)[0]
+
+
+def assert_held(delivery, sent, delay_ms):
+    """It went through the store, and came no sooner than asked."""
+    assert delivery.headers["x-delay-id"]
+    assert delivery.at >= sent + delay_ms / 1000
+
+
+def assert_round_trip(publisher, consumer, exchange="", key="q", queue="q", **properties):
+    """One held message gets from the first channel to the second. Returns it."""
+    sent = publish(publisher, exchange, key, b"round trip", 200, **properties)
+    delivery = receive_one(consumer, queue)
+    assert delivery.body == b"round trip"
+    assert_held(delivery, sent, 200)
+    return delivery
 
 
 def bodies(deliveries):

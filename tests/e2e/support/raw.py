@@ -10,6 +10,7 @@ from .broker import GUEST
 
 PROTOCOL_HEADER = b"AMQP\x00\x00\x09\x01"
 METHOD, HEADER, BODY, HEARTBEAT = 1, 2, 3, 8
+UPDATE_SECRET_OK = struct.pack(">HH", 10, 71)
 CAPABILITIES = {"publisher_confirms": True, "basic.nack": True, "connection.blocked": True,
                 "authentication_failure_close": True}
 
@@ -42,6 +43,11 @@ def method_frame(channel, method):
 def header_frame(channel, body_size, fields=None):
     properties = b"\x00\x00" if fields is None else b"\x20\x00" + long(fields)
     return frame(HEADER, channel, struct.pack(">HHQ", 60, 0, body_size) + properties)
+
+
+def update_secret_frame(secret):
+    """pika knows neither this method nor its answer, UPDATE_SECRET_OK."""
+    return frame(METHOD, 0, struct.pack(">HH", 10, 70) + long(secret.encode()) + short(b"renewal"))
 
 
 def publish_frames(channel, exchange, key, body=b"", fields=None, mandatory=False, piece=4088):
@@ -141,6 +147,25 @@ class RawClient:
         while len(body) < int.from_bytes(header.payload[4:12], "big"):
             body += self.read().payload
         return header.payload[12:], body
+
+    def expect_close(self, code, channel=1):
+        """The channel, or with channel=0 the connection, must be closed next. Answers, and returns the text."""
+        scope = spec.Channel if channel else spec.Connection
+        close = self.expect(scope.Close, channel)
+        assert close.reply_code == code, close
+        self.send(channel, scope.CloseOk())
+        return close.reply_text
+
+    def sync(self, channel=1):
+        """A round trip to the broker that nothing else may precede."""
+        self.call(channel, spec.Basic.Qos(), spec.Basic.QosOk)
+
+    def consume(self, queue="q", channel=1, no_ack=True):
+        self.call(channel, spec.Basic.Consume(queue=queue, no_ack=no_ack), spec.Basic.ConsumeOk)
+
+    def read_delivery(self):
+        self.expect(spec.Basic.Deliver)
+        return self.read_content()
 
     def read_to_end(self):
         """Every frame until the other side closes."""

@@ -6,10 +6,13 @@ from . import free_port
 
 
 class Relay:
-    """Forwards TCP from its own `port` to another on loopback, until it is told to misbehave."""
+    """Forwards TCP from its own `port` to another on loopback, until it is told to misbehave.
 
-    def __init__(self, target_port):
-        self.target_port = target_port
+    `edit` may change each piece of what the target sends.
+    """
+
+    def __init__(self, target_port, edit=bytes):
+        self.target_port, self._edit = target_port, edit
         self.port = free_port()
         self.connections = 0  # made so far
         self._links = []
@@ -17,6 +20,11 @@ class Relay:
         self._flowing.set()
         self._listener = None
         self.resume()
+
+    @property
+    def bytes_moved(self):
+        """Both ways, on the connections that exist."""
+        return sum(link.bytes_moved for link in self._links)
 
     def cut(self):
         """Closes the connections that exist. New ones work."""
@@ -59,18 +67,19 @@ class Relay:
                     far.close()
                     continue
                 self.connections += 1
-                self._links.append(_Link(near, far, self._flowing.is_set()))
+                self._links.append(_Link(near, far, self._flowing.is_set(), self._edit))
 
 
 class _Link:
-    def __init__(self, near, far, flowing):
+    def __init__(self, near, far, flowing, edit):
         self._sockets = near, far
+        self.bytes_moved = 0
         self.flowing = threading.Event()
         if flowing:
             self.flowing.set()
-        for source, sink in (near, far), (far, near):
+        for source, sink, change in (near, far, bytes), (far, near, edit):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            threading.Thread(target=self._pump, args=[source, sink], daemon=True).start()
+            threading.Thread(target=self._pump, args=[source, sink, change], daemon=True).start()
 
     def close(self):
         sockets, self._sockets = self._sockets, ()
@@ -79,10 +88,11 @@ class _Link:
                 end.shutdown(socket.SHUT_RDWR)
         self.flowing.set()
 
-    def _pump(self, source, sink):
+    def _pump(self, source, sink, change):
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 16):
                 self.flowing.wait()
-                sink.sendall(data)
+                sink.sendall(change(data))
+                self.bytes_moved += len(data)
         self.flowing.wait()
         self.close()
