@@ -29,8 +29,13 @@ void Closes::begin(proto::Channel number, const proto::Close& why) {
 
 // The broker's error is about an earlier frame than any of tarry's, so it is the one that the client hears.
 void Closes::broker_closes(proto::Channel number, const proto::Close& why) {
-  begin(number, why);
   Channel& channel = channels_.at(number);
+  // A close-ok in the middle of a message would cost the whole connection, so the close waits for the body's end.
+  if (channel.open() && channel.passing && channel.body_left > 0) {
+    channel.error = why;
+    return;
+  }
+  begin(number, why);
   channel.broker_closed = true;
   if (channel.state == State::kClosingBroker) proto::write_method(broker_.buffer(), number, Method::kChannelCloseOk);
 }

@@ -100,6 +100,7 @@ void Publishes::body(Channel& channel, const proto::Frame& frame) {
     throw Violation{Close::because(Reply::kFrameError, "the body is longer than its header said")};
   channel.body_left -= frame.payload.size();
   if (channel.passing) broker_.forward(frame.whole);
+  if (channel.error && channel.body_left == 0) closes_.broker_closes(frame.channel, *channel.error);
   if (!channel.held) return;
   Change& change = channel.held->hold.change;
   if (change.kind != Change::Kind::kCancel) change.message.body.append(frame.payload);

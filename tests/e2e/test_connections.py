@@ -72,6 +72,16 @@ def test_a_refusal_by_tarry_that_crosses_one_by_the_broker_closes_the_channel_on
     assert_usable(client)
 
 
+def test_a_close_from_the_broker_may_come_in_the_middle_of_an_undelayed_publish(tarry, raw):
+    client = raw(tarry).open_channel()
+    *beginning, end = publish_frames(1, "", "q", bytes(9000))
+    client.write(*REFUSED["by the broker"], *beginning)
+    time.sleep(0.5)
+    client.write(end)
+    client.expect_close(404)
+    assert_usable(client)
+
+
 def test_a_refusal_closes_the_brokers_channel_too(tarry, direct, raw):
     publish(direct, "", declare_queue(direct), b"unacked")
     client = raw(tarry).open_channel()
