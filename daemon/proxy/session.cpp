@@ -42,7 +42,7 @@ std::size_t Session::from_client(proto::Bytes bytes) {
 
 std::optional<std::size_t> Session::take_from_client(const proto::Frame& frame, proto::Bytes following) {
   if (phase_ == Phase::kClosing || client_closed_) {
-    if (phase_ != Phase::kClosing || frame.channel != 0) return frame.whole.size();
+    if (client_closed_ || frame.channel != 0) return frame.whole.size();
     if (frame.method == Method::kClose) proto::write_method(client_.buffer(), 0, Method::kCloseOk);
     if (frame.method == Method::kClose || frame.method == Method::kCloseOk) phase_ = Phase::kFinished;
     return frame.whole.size();
@@ -186,7 +186,8 @@ void Session::end_draining() {
   if (why_) why_->write(client_.buffer(), 0);
   if (client_closed_) proto::write_method(client_.buffer(), 0, Method::kCloseOk);
   relay_.reset();
-  phase_ = why_ && !client_closed_ && !client_garbled_ ? Phase::kClosing : Phase::kFinished;
+  // As with the broker, a client that asked to close hangs up first: some take our hanging up for an error.
+  phase_ = (why_ || client_closed_) && !client_garbled_ ? Phase::kClosing : Phase::kFinished;
   deadline_ = now_ + kCloseOkMs;
 }
 

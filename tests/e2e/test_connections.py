@@ -126,6 +126,14 @@ def test_a_refused_connection_is_dropped_though_it_never_answers(tarry, raw):
     assert client.read() is None
 
 
+def test_a_client_that_closes_gets_time_to_hang_up_first(tarry, raw):
+    client = raw(tarry)
+    started = time.monotonic()
+    client.call(0, spec.Connection.Close(200, "", 0, 0), spec.Connection.CloseOk)
+    assert client.read() is None
+    assert time.monotonic() - started >= 1
+
+
 def test_other_protocols_are_answered_with_the_0_9_1_header(tarry, raw):
     for greeting in b"AMQP\x00\x01\x00\x00", b"AMQP\x03\x01\x00\x00", b"GET / HTTP/1.1\r\n\r\n":
         client = raw(tarry, handshake=False)
