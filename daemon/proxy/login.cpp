@@ -86,7 +86,8 @@ std::optional<Close> Login::check(const proto::StartOk& start_ok, const std::vec
 void Login::agree(proto::Tune wanted, net::Output& broker) {
   tune_ = wanted.within(offered_);
   const auto allowed = [](auto wish, auto limit) { return limit == 0 || (wish != 0 && wish <= limit); };
-  if (allowed(wanted.channel_max, brokers_.channel_max)) wanted.channel_max = spare_channel();
+  if (allowed(wanted.channel_max, brokers_.channel_max))
+    wanted.channel_max = std::min(spare_channel(), brokers_.within(proto::kMostTune).channel_max);
   if (allowed(wanted.frame_max, brokers_.frame_max)) wanted.frame_max = tune_.frame_max;
   wanted.write(broker.buffer(), Method::kTuneOk);
 }
@@ -104,7 +105,7 @@ void Login::from_broker(const proto::Frame& frame, net::Output& client) {
   } else if (frame.method == Method::kTune) {
     brokers_ = proto::Tune::read(frame.payload);
     offered_ = brokers_.within(proto::kMostTune);
-    offered_.channel_max = std::max(offered_.channel_max - 1, 1);
+    offered_.channel_max = std::min<std::uint16_t>(offered_.channel_max, proto::kMostTune.channel_max - 1);
     offered_.write(client.buffer(), Method::kTune);
     expected_ = Method::kTuneOk;
   } else {

@@ -24,8 +24,8 @@ class Login {
   const std::string& user() const { return user_; }
   const std::string& vhost() const { return vhost_; }
   bool hears_of_blocking() const { return hears_of_blocking_; }
-  // As agreed with the client. The broker allows one channel more, which is tarry's own.
-  const proto::Tune& tune() const { return tune_; }
+  const proto::Tune& tune() const { return tune_; }  // as agreed with the client
+  // Tarry's own. The broker limits how many channels are open, not their numbers.
   proto::Channel spare_channel() const { return tune_.channel_max + 1; }
   std::size_t brokers_frame_max() const { return offered_.frame_max; }
 

@@ -129,8 +129,8 @@ def test_one_refusal_among_pipelined_publishes_closes_only_its_channel(tarry, ra
     assert tarry.metric("pending_messages") == 3
 
 
-def test_the_client_may_use_every_channel_that_it_is_offered(tarry, broker, raw):
-    assert raw(tarry).tune.channel_max == raw(broker).tune.channel_max - 1
+def test_the_client_may_use_every_channel_number_that_the_broker_offers(tarry, broker, raw):
+    assert raw(tarry).tune.channel_max == raw(broker).tune.channel_max
     for channel_max in 2, None:
         client = raw(tarry, channel_max=channel_max)
         highest = channel_max or client.tune.channel_max
