@@ -1,9 +1,11 @@
 """Seeing and steering from the command line."""
 
+import http.server
 import json
 import os
 import pty
 import subprocess
+import threading
 import time
 from datetime import datetime
 
@@ -183,7 +185,7 @@ def test_what_a_cancel_counts_is_never_delivered(start_tarry, start_relay, broke
     assert amqp.depth(direct) == counts["in_flight"]
 
 
-def test_long_work_follows_cursors_and_moves_each_message_once(tarry, vhost):
+def test_work_in_many_slices_meets_each_message_once(tarry, vhost):
     fill(tarry, (line(vhost, 3600 + n, body=str(n % 2)) for n in range(2500)))
     listed = tarry.messages()
     assert len({message["id"] for message in listed}) == 2500
@@ -197,6 +199,30 @@ def test_long_work_follows_cursors_and_moves_each_message_once(tarry, vhost):
     assert [message["due"] for message in tarry.messages("--due-after", "23h")] == [moved["due"]] * 1250
     assert answer(tarry, "cancel", "--all")["changed"] == 2500
     assert tarry.messages() == []
+
+
+def test_a_change_adds_up_its_calls_and_tells_how_far_it_came(tmp_path, cleanup):
+    counts = {"changed": 2, "in_flight": 1, "scanned": 3, "dry_run": False}
+    script = {"/api/v1/cancel?key=k": (200, {**counts, "cursor": "a"}),
+              "/api/v1/cancel?key=k&cursor=a": (200, {**counts, "cursor": "b"}),
+              "/api/v1/cancel?key=k&cursor=b": (503, {"error": "the disk failed"})}
+
+    class Scripted(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            status, reply = script[self.path]
+            self.send_response(status)
+            self.send_header("Content-Length", len(json.dumps(reply)))
+            self.end_headers()
+            self.wfile.write(json.dumps(reply).encode())
+
+    server = cleanup.enter_context(http.server.HTTPServer(("127.0.0.1", 0), Scripted))
+    threading.Thread(target=server.serve_forever).start()
+    cleanup.callback(server.shutdown)
+    (tmp_path / "api-token").write_text("token")
+    result = run_tarry("cancel", "--key", "k", "--http", f"127.0.0.1:{server.server_port}", "--data-dir", tmp_path,
+                       check=False)
+    assert result.stdout.startswith("cancelled 4 messages\n") and result.stdout.endswith("broker: 2 messages\n")
+    assert result.returncode == 1 and "the disk failed" in result.stderr
 
 
 def test_names_stay_text_in_the_terminal_and_the_log(tarry, channel):

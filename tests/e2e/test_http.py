@@ -77,6 +77,15 @@ def test_pages_follow_one_another(tarry, vhost):
         assert len(pages[0]["messages"]) in (50, 100)
 
 
+def test_a_change_goes_on_from_its_cursor_with_the_same_time(tarry, vhost):
+    fill(tarry, (line(vhost, key=str(n)) for n in range(5)))
+    tarry.cli("pause")
+    page = tarry.api("messages?limit=2").json()
+    time.sleep(0.01)
+    assert tarry.api(f"release?all=true&cursor={page['cursor']}", "POST").json()["changed"] == 3
+    assert [message["key"] for message in tarry.messages() if message["due"] == page["now"]] == ["2", "3", "4"]
+
+
 def test_what_falls_due_when(tarry, vhost):
     fill(tarry, [line(vhost, 600), line(vhost, 600), line(vhost, 3 * 86400), line(vhost, 900, **parked("no"))])
     minutes = tarry.api("due").json()["counts"]
@@ -160,3 +169,22 @@ def test_metrics_count_what_happens(tarry, channel, vhost):
     fill(tarry, [line(vhost, -100, exchange_base64="/wo=")])
     assert 100 <= tarry.metric("oldest_overdue_seconds", exchange="\\xff\\x0a") <= 101 + time.time() - start
     check_with_promtool(tarry)
+
+
+def test_scrapes_and_status_answer_while_the_store_hangs(start_tarry, start_relay, postgres, vhost, tmp_path):
+    relay = start_relay(postgres)
+    tarry = start_tarry({"store": postgres.store_url(postgres.new_schema(), [relay])})
+    fill(tarry, [line(vhost)])
+    assert "pg_dump" in tarry.cli("backup", tmp_path / "copy.db", check=False).stderr
+    assert tarry.metric("pending_messages") == 1 and tarry.api("status").json()["store"]["readable"]
+
+    relay.stall()
+    start = time.monotonic()
+    assert (tarry.metric("store_readable"), tarry.metric("pending_messages")) == (0, 1)
+    status = tarry.api("status").json()
+    assert not status["store"]["readable"] and status["total"]["pending"] == 1
+    assert time.monotonic() - start < 10
+    relay.refuse()
+    assert "the store is not available" in tarry.cli("list", check=False).stderr
+    relay.resume()
+    tarry.wait_metric("store_readable", 1)
