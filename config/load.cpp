@@ -25,7 +25,7 @@ const std::string* variable(const Sources& sources, const std::string& name) {
 std::optional<fs::path> choose_file(const Sources& sources) {
   if (sources.file) return sources.file;
   if (const std::string* named = variable(sources, "TARRY_CONFIG")) return *named;
-  const fs::path usual = sources.root / "etc/tarry/tarry.yaml";
+  fs::path usual = sources.root / "etc/tarry/tarry.yaml";
   if (access(usual.c_str(), R_OK) == 0) return usual;
   if (errno == EACCES)
     throw Error(usual.string() + ": permission denied; use sudo, or name another file with --config");

@@ -6,7 +6,9 @@
 namespace tarry::config {
 namespace {
 
-constexpr std::size_t kMostProbes = 256;
+constexpr std::size_t kMostProbes = 256;  // for one route
+// For all routes. A reload holds up the daemon, so a freak file loses some warnings rather than take seconds.
+constexpr std::int64_t kProbeBytes = 2 << 20;
 
 // Keys that stand for all that `pattern` matches, or none if that takes too many. As a word of a key, "*" is one that
 // no pattern names; and no pattern with at most `stars` stars tells a run of stars + 1 such words from a longer one.
@@ -26,10 +28,12 @@ std::vector<std::string> probes_for(std::string_view pattern, std::size_t stars)
 }
 
 // If earlier routes take every publish that `route` matches, one of them.
-const Route* hidden_by(const Router& router, const Route& route, std::size_t stars) {
+const Route* hidden_by(const Router& router, const Route& route, std::size_t stars, std::int64_t& budget) {
+  if (route.from_queue || budget <= 0) return nullptr;
   const std::string unnamed(256, '?');
   const Route* earlier = nullptr;
   for (const std::string& key : probes_for(route.match.routing_key.value_or("#"), stars)) {
+    budget -= std::ssize(key);
     earlier = router.find(route.match.vhost.value_or(unnamed), route.match.exchange.value_or(unnamed), key);
     if (!earlier || earlier >= &route) return nullptr;
   }
@@ -40,13 +44,14 @@ bool has_wildcard(std::string_view text) { return text.find_first_of("*#") != st
 
 void warn_of_routes(const Settings& settings, std::vector<std::string>& out) {
   const Router router(settings.routes);
+  std::int64_t budget = kProbeBytes;
   std::size_t stars = 0;
   for (const Route& route : router.routes()) {
     stars = std::max<std::size_t>(stars, std::ranges::count(route.match.routing_key.value_or(""), '*'));
   }
   for (const Route& route : router.routes()) {
     const auto warn = [&](const std::string& what) { out.push_back("route \"" + route.name + "\" " + what); };
-    if (const Route* earlier = route.from_queue ? nullptr : hidden_by(router, route, stars)) {
+    if (const Route* earlier = hidden_by(router, route, stars, budget)) {
       warn("can never match: \"" + earlier->name + "\" comes first, and the first match wins");
     }
     if (has_wildcard(route.match.vhost.value_or("")) || has_wildcard(route.match.exchange.value_or(""))) {

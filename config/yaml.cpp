@@ -2,6 +2,7 @@
 
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/exceptions.h>
+#include <yaml-cpp/node/node.h>  // else clang-tidy takes the parser's forward declaration for our Node
 #include <yaml-cpp/parser.h>
 
 #include <boost/locale/utf.hpp>
