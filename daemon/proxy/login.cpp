@@ -13,6 +13,8 @@ using proto::Close;
 using proto::Method;
 using proto::Reply;
 
+constexpr std::uint16_t kDefaultChannelMax = 2047;
+
 std::vector<Bytes> split(Bytes text, char separator) {
   std::vector<Bytes> parts;
   for (std::size_t end = 0; end != Bytes::npos; text.remove_prefix(end + 1)) {
@@ -105,7 +107,9 @@ void Login::from_broker(const proto::Frame& frame, net::Output& client) {
   } else if (frame.method == Method::kTune) {
     brokers_ = proto::Tune::read(frame.payload);
     offered_ = brokers_.within(proto::kMostTune);
-    offered_.channel_max = std::min<std::uint16_t>(offered_.channel_max, proto::kMostTune.channel_max - 1);
+    // The spare channel counts against the broker's limit, so clients are offered one less. But RabbitMQ's default is
+    // left as it is, since some check for it and none comes near it.
+    if (offered_.channel_max != kDefaultChannelMax && offered_.channel_max > 1) --offered_.channel_max;
     offered_.write(client.buffer(), Method::kTune);
     expected_ = Method::kTuneOk;
   } else {

@@ -15,6 +15,8 @@ using Clock = std::chrono::steady_clock;
 constexpr std::size_t kCommitBytes = 1 << 20;
 // Also the longest sleep, so a step of the wall clock is noticed soon.
 constexpr auto kPeriod = 200ms;
+// An operator's next request tends to follow at once.
+constexpr auto kAfterJob = 30ms;
 constexpr auto kRetryAfter = 500ms, kSummaryEvery = 1000ms, kIdleAfter = 2000ms;
 
 }  // namespace
@@ -77,8 +79,8 @@ void Worker::work() {
   published_at_ = Clock::now();
   for (;;) {
     Round round = next_round();
-    const bool busy = !round.requests.empty() || round.job;
-    if (!round.requests.empty() || (trouble_ ? round.last || Clock::now() >= retry_at_ : !settlements_.empty()))
+    const bool had_requests = !round.requests.empty();
+    if (had_requests || (trouble_ ? round.last || Clock::now() >= retry_at_ : !settlements_.empty()))
       commit(std::move(round.requests));
     if (round.job) {
       claim();
@@ -86,7 +88,7 @@ void Worker::work() {
     }
     if (round.last) return;
     claim();
-    tidy(busy);
+    tidy(had_requests, round.job.has_value());
     report();
   }
 }
@@ -171,13 +173,15 @@ void Worker::run_job(Job job) {
   listener_.post([done = std::move(job.done), error] { done(error); });
 }
 
-// It yields to publishers, but not for ever.
-void Worker::tidy(bool busy) {
+// It gives way to publishers and operators, but not for longer than a period.
+void Worker::tidy(bool had_requests, bool had_job) {
   const Time now = Clock::now();
-  if (now < tidy_at_ + (busy ? kPeriod / 4 : 0ms)) return;
+  if (had_job) tidy_at_ = std::max(tidy_at_, std::min(now + kAfterJob, tidied_at_ + kPeriod));
+  if (now < (had_requests ? tidied_at_ + kPeriod : tidy_at_)) return;
   bool more = false;
   guarded([&] { more = store_->tidy(now - published_at_ > kIdleAfter); });
-  tidy_at_ = more ? Clock::now() : now + kPeriod;
+  tidied_at_ = Clock::now();
+  tidy_at_ = more ? tidied_at_ : tidied_at_ + kPeriod;
 }
 
 void Worker::report() {

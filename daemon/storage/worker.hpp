@@ -61,7 +61,7 @@ class Worker : public Access {
   void commit(std::vector<Request> requests);
   void claim();
   void run_job(Job job);
-  void tidy(bool busy);
+  void tidy(bool had_requests, bool had_job);
   void report();
   void guarded(const auto& call);
 
@@ -83,7 +83,7 @@ class Worker : public Access {
   store::Demand demand_;
   bool pause_first_;
   std::optional<std::string> trouble_ = "not tried yet";
-  Time claim_at_, tidy_at_, retry_at_, report_at_, summary_at_, published_at_;
+  Time claim_at_, tidy_at_, tidied_at_, retry_at_, report_at_, summary_at_, published_at_;
 
   std::thread thread_;
 };

@@ -44,6 +44,7 @@ class Contents {
 
   Shelves& shelves() { return shelves_; }
   Inbox& inbox() { return inbox_; }
+  Heap& heap() { return heap_; }
   Names& names() { return names_; }
 
  private:

@@ -7,6 +7,7 @@ constexpr std::size_t kBlockBytes = 32 << 10;
 constexpr std::size_t kCachedBlocks = 1024;
 constexpr auto kSlots = static_cast<std::int64_t>(Block::kMaxSlots);
 
+std::int64_t place_of(std::int64_t block, std::size_t slot) { return block * kSlots + static_cast<std::int64_t>(slot); }
 std::int64_t block_of(std::int64_t place) { return place / kSlots; }
 std::size_t slot_of(std::int64_t place) { return static_cast<std::size_t>(place % kSlots); }
 
@@ -36,6 +37,7 @@ std::int64_t Heap::add_block(ShelfId shelf, std::span<const Entry> entries) {
   records_.clear();
   for (const Entry& entry : entries) records_ += entry.record;
   database_.run("INSERT INTO blocks VALUES(?, ?, ?)", id, block.encode_slots(), records_);
+  ++blocks_added_;
   return id;
 }
 
@@ -93,6 +95,13 @@ std::optional<Ref> Heap::at(std::int64_t place) {
   const std::shared_ptr<Block> block = open(block_of(place));
   if (!block || !block->has(slot_of(place))) return std::nullopt;
   return Ref{block->shelf, block->slots[slot_of(place)].position, place};
+}
+
+std::vector<Ref> Heap::in_block(std::int64_t id) {
+  std::vector<Ref> refs;
+  for (std::size_t slot = 0; slot < Block::kMaxSlots; ++slot)
+    if (const auto ref = at(place_of(id, slot))) refs.push_back(*ref);
+  return refs;
 }
 
 Slot Heap::slot_at(std::int64_t place) { return open(block_of(place))->slots[slot_of(place)]; }

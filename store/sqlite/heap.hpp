@@ -21,15 +21,14 @@ class Heap {
 
   // The message at a place, if there is one.
   std::optional<Ref> at(std::int64_t place);
+  std::vector<Ref> in_block(std::int64_t id);
   Slot slot_at(std::int64_t place);
   // Places in one block are best read one after another.
   Entry read(std::int64_t place);
   void collect(ShelfId shelf, Earliest& earliest);
   std::int64_t count_due(ShelfId shelf, Millis now);
 
-  static std::int64_t place_of(std::int64_t block, std::size_t slot) {
-    return block * static_cast<std::int64_t>(Block::kMaxSlots) + static_cast<std::int64_t>(slot);
-  }
+  std::int64_t blocks_added() const { return blocks_added_; }
 
  private:
   struct Changed {
@@ -46,7 +45,7 @@ class Heap {
   Database& database_;
   std::unordered_map<std::int64_t, std::shared_ptr<Block>> cache_;
   std::map<std::int64_t, Changed> changed_;
-  std::int64_t records_block_ = 0;
+  std::int64_t records_block_ = 0, blocks_added_ = 0;
   std::string records_;
 };
 

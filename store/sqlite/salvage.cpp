@@ -24,8 +24,7 @@ class Salvage {
 
     Heap heap(database_);
     each_row("block", "SELECT block FROM heap WHERE block >= ? ORDER BY block LIMIT 1", [&](std::int64_t block) {
-      for (std::size_t slot = 0; slot < Block::kMaxSlots; ++slot)
-        if (const auto ref = heap.at(Heap::place_of(block, slot))) report(ref->shelf, heap.read(ref->place));
+      for (const Ref& ref : heap.in_block(block)) report(ref.shelf, heap.read(ref.place));
     });
   }
 

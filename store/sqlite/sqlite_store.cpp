@@ -58,8 +58,13 @@ class SqliteStore : public Store {
       transact([&](Writes&) { upkeep_->step(idle); });
       return true;
     }
-    const bool draining = std::ssize(flights_.all()) > Flights::kLaneWindow.messages / 8;
-    return !draining && backups_.use_count() == 1 && file_.shrink(idle);
+    // The rest would be wasted on messages that are about to go, and would make a backup start over.
+    if (std::ssize(flights_.all()) > Flights::kLaneWindow.messages / 8 || backups_.use_count() > 1) return false;
+    if (file_.shrink(idle)) return true;
+    const Millis now = now_us() / 1000;
+    if (!upkeep_->merge_wanted(idle, now)) return false;
+    transact([&](Writes&) { upkeep_->merge(now); });
+    return idle;
   }
 
   Page scan(const Query& query) override {
@@ -136,7 +141,7 @@ class SqliteStore : public Store {
 
  private:
   Contents& contents() {
-    if (!contents_) upkeep_.emplace(contents_.emplace(file_.database()), inbox_limit_);
+    if (!contents_) upkeep_.emplace(file_.database(), contents_.emplace(file_.database()), inbox_limit_);
     return *contents_;
   }
 

@@ -31,6 +31,21 @@ void Upkeep::step(bool idle) {
     sweep();
 }
 
+bool Upkeep::merge_wanted(bool idle, Millis now) const {
+  constexpr Millis kBusyPauseMs = 1000;
+  if (!idle && std::abs(now - merged_at_) < kBusyPauseMs) return false;
+  return merge_ || std::cmp_greater_equal(contents_.heap().blocks_added() - blocks_seen_, fan_in());
+}
+
+void Upkeep::merge(Millis now) {
+  merged_at_ = now;
+  if (!merge_) {
+    merge_.emplace(database_, contents_, fan_in());
+    blocks_seen_ = contents_.heap().blocks_added();
+  }
+  if (!merge_->step()) merge_.reset();
+}
+
 void Upkeep::keep_up() {
   pay([&] { return contents_.inbox().weight(); }, inbox_limit_, inbox_weight_seen_, sweep_owed_, sweep_slice(),
       [&] { sweep(); });

@@ -135,7 +135,7 @@ def crowded(rig):
 def requests_ms(rig):
     """How long each of the operators' requests takes, through HTTP and through the command line."""
     message = json.loads(rig.cli("list", "--json", "--exchange", "tarry-bench-keyed.0", "--limit", "1"))
-    paths = {"scrape": "/metrics", "status": "/api/v1/status", "chart": "/api/v1/schedule", "page": "/api/v1/messages",
+    paths = {"scrape": "/metrics", "status": "/api/v1/status", "chart": "/api/v1/due", "page": "/api/v1/messages",
              "later page": "/api/v1/messages?due_after=12h", "key": "/api/v1/messages?key=" + message["key"],
              "id": "/api/v1/messages/" + message["id"]}
     calls = {name: lambda path=path: rig.get(path) for name, path in paths.items()}
