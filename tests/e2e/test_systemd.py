@@ -123,6 +123,7 @@ def system_calls(group):
     return {call for word in words for call in (system_calls(word) if word[0] == "@" else [word])}
 
 
+@pytest.mark.sqlite
 def test_the_main_job_stays_within_the_unit_s_filters(make_tarry, open_channel, direct, tmp_path):
     trace = tmp_path / "trace"
     # LeakSanitizer needs ptrace for itself.
