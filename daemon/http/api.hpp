@@ -10,9 +10,6 @@
 
 namespace tarry::http {
 
-// Messages for each job on the store's thread, where commits and releases wait meanwhile.
-inline constexpr std::size_t kSlice = 256;
-
 struct Api {
   Bridge& bridge;
   // These three belong to the network thread.

@@ -1,5 +1,7 @@
 #include "daemon/http/bridge.hpp"
 
+#include <thread>
+
 namespace tarry::http {
 
 void Bridge::on_network(const Task& job) {
@@ -12,6 +14,15 @@ void Bridge::on_network(const Task& job) {
 }
 
 void Bridge::on_store(const std::function<void(store::Store&)>& job) { await(*start_on_store(std::cref(job))); }
+
+void Bridge::on_store(Pace& pace, const std::function<void(store::Store&)>& slice) {
+  std::this_thread::sleep_for(pace.rest());
+  on_store([&](store::Store& store) {
+    const auto start = std::chrono::steady_clock::now();
+    slice(store);
+    pace.record(std::chrono::steady_clock::now() - start);
+  });
+}
 
 std::shared_ptr<const Bridge::Call> Bridge::start_on_store(std::function<void(store::Store&)> job) {
   auto call = std::make_shared<Call>();

@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <mutex>
 
+#include "daemon/http/pace.hpp"
 #include "daemon/storage/access.hpp"
 
 namespace tarry::http {
@@ -18,6 +19,8 @@ class Bridge {
   // Both return when the job is done, and throw store::Unavailable once stopped. Only a store job may throw.
   void on_network(const Task& job);
   void on_store(const std::function<void(store::Store&)>& job);
+  // As on_store, for one slice of long work.
+  void on_store(Pace& pace, const std::function<void(store::Store&)>& slice);
 
   // A job that its caller need not wait for, and which so must own all that it uses.
   struct Call {

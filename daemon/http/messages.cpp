@@ -14,6 +14,9 @@ namespace {
 using store::Edit;
 using store::Message;
 
+// A usual page is one slice, and one message more tells whether another page follows.
+constexpr std::size_t kListSlice = 128;
+
 class Budget {
  public:
   bool left() const { return std::chrono::steady_clock::now() < end_; }
@@ -62,10 +65,10 @@ struct Editor {
   std::map<store::Lane, std::int64_t> changed_by_lane;
 
   // Scans and edits in one job, so that nothing takes flight in between. Counts nothing if the store throws.
-  void slice(store::Store& store) {
+  void slice(store::Store& store, std::size_t limit) {
     const bool releasing = edit.kind == Edit::Kind::kRelease;
     if (releasing && !pauses) pauses = store.summary().pauses;
-    store::Page page = store.scan(selection.next_query(kSlice));
+    store::Page page = store.scan(selection.next_query(limit));
     std::vector<Message>& found = page.messages;
     const std::int64_t size = std::ssize(found);
     std::erase_if(found, [&](const Message& message) { return !selection.matches(message) || is_moved(message); });
@@ -100,10 +103,11 @@ Response get_messages(Api& api, const Request& request) {
   json::array messages;
   std::int64_t scanned = 0;
   const Budget budget;
+  Pace pace;
   do {
-    const std::size_t wanted = selection.scans() ? kSlice : std::min(kSlice, limit - messages.size() + 1);
+    const std::size_t wanted = selection.scans() ? pace.size() : std::min(kListSlice, limit - messages.size() + 1);
     store::Page page;
-    api.bridge.on_store([&](store::Store& store) { page = store.scan(selection.next_query(wanted)); });
+    api.bridge.on_store(pace, [&](store::Store& store) { page = store.scan(selection.next_query(wanted)); });
     selection.advance(page.next);
     for (const Message& message : page.messages) {
       if (messages.size() == limit) {
@@ -154,8 +158,9 @@ Response post_edit(Api& api, const Request& request) {
   if (!selection.filtered() && !all) throw BadRequest(fmt::format("{} needs a filter, or --all (all=true)", verb));
 
   const Budget budget;
+  Pace pace;
   try {
-    do api.bridge.on_store([&](store::Store& store) { editor.slice(store); });
+    do api.bridge.on_store(pace, [&](store::Store& store) { editor.slice(store, pace.size()); });
     while (!selection.done() && budget.left());
   } catch (const store::Unavailable&) {
     if (editor.changed == 0) throw;  // else tell what was done, and let the next call meet the error

@@ -17,13 +17,13 @@ namespace fs = std::filesystem;
 constexpr std::size_t kMaxProblemsListed = 100;
 
 // The next lines of an export, or none at its end.
-std::string export_piece(Api& api, Selection& selection) {
+std::string export_piece(Api& api, Selection& selection, Pace& pace) {
   std::string lines;
   while (lines.empty() && !selection.done()) {
-    store::Query query = selection.next_query(kSlice);
+    store::Query query = selection.next_query(pace.size());
     query.bodies = true;
     store::Page page;
-    api.bridge.on_store([&](store::Store& store) { page = store.scan(query); });
+    api.bridge.on_store(pace, [&](store::Store& store) { page = store.scan(query); });
     selection.advance(page.next);
     for (const store::Message& message : page.messages)
       if (selection.matches(message)) lines += write_line(message);
@@ -45,14 +45,14 @@ class Importer {
     } catch (const BadLine& error) {
       refuse(number, error.what());
     }
-    if (changes_.size() >= kSlice || bytes_ >= store::kPageBytes) commit();
+    if (changes_.size() >= pace_.size() || bytes_ >= store::kPageBytes) commit();
   }
 
   void commit() {
     if (changes_.empty()) return;
     if (api_.current_health().disk_low) throw Refusal(507, "free disk space is below min_free_disk");
     std::vector<store::Outcome> outcomes;
-    api_.bridge.on_store([&](store::Store& store) { outcomes = store.apply({}, changes_); });
+    api_.bridge.on_store(pace_, [&](store::Store& store) { outcomes = store.apply({}, changes_); });
     for (std::size_t i = 0; i < outcomes.size(); ++i) {
       if (outcomes[i] == store::Outcome::kDropped)
         refuse(numbers_[i], "another stored message has its key");
@@ -84,6 +84,7 @@ class Importer {
 
   Api& api_;
   std::int64_t max_message_size_ = api_.current_settings().max_message_size;
+  Pace pace_;
   std::vector<store::Change> changes_;
   std::vector<std::int64_t> numbers_;  // of their lines
   std::size_t bytes_ = 0;
@@ -129,8 +130,9 @@ class Copy {
       size = store.summary().store_bytes;
     });
     need_space(settings_, size);
+    Pace pace;
     for (bool complete = false; !complete; need_space(settings_, 0))
-      api_.bridge.on_store([&](store::Store&) { complete = running_backup->step(); });
+      api_.bridge.on_store(pace, [&](store::Store&) { complete = running_backup->step(); });
     return file;
   }
 
@@ -146,8 +148,10 @@ Response get_export(Api& api, const Request& request) {
   Selection selection(params, api.store_time());
   params.finish();
   // The first piece is read now, while an error can still be the answer.
-  auto stream = [&api, first = export_piece(api, selection), rest = selection]() mutable {
-    return first.empty() ? export_piece(api, rest) : std::exchange(first, "");
+  Pace pace;
+  std::string first = export_piece(api, selection, pace);
+  auto stream = [&api, selection, pace, first = std::move(first)]() mutable {
+    return first.empty() ? export_piece(api, selection, pace) : std::exchange(first, "");
   };
   return {.type = "application/jsonl", .stream = std::move(stream)};
 }

@@ -9,7 +9,8 @@ const POLL_MS = 2000, LISTS_MS = 10000, EXCHANGES_SHOWN = 200;
 let polling = false, listsAt = 0, parkedSeen = 0;
 
 const alertOf = (className, text) => element("p", { className }, text);
-const showError = (error) => update(byId("alerts"), [alertOf("bad", `${error.message}. This page may be out of date.`)]);
+const showError = (error) =>
+  update(byId("alerts"), [alertOf("bad", `${error.message}. This page may be out of date.`)]);
 const toned = (count, className) => element("span", { className: count > 0 ? className : "muted" }, number(count));
 const steer = (verb, scope) => call("POST", verb, scope).then(refreshAll, showError);
 
@@ -37,7 +38,8 @@ function showHealth({ version, broker, store, disk, pauses, client_connections: 
     pauses.length > 0 && alertOf("warn", `Release is paused for ${pauses.map(pauseName).join("; ")}.`),
   ].filter(Boolean));
   const verb = pauses.length > 0 ? "resume" : "pause";
-  Object.assign(byId("pause-all"), { textContent: verb === "pause" ? "Pause all" : "Resume all", onclick: () => steer(verb) });
+  byId("pause-all").textContent = verb === "pause" ? "Pause all" : "Resume all";
+  byId("pause-all").onclick = () => steer(verb);
 }
 
 function showTotals({ total, exchanges, now }) {
@@ -60,7 +62,8 @@ function showExchanges({ exchanges, pauses, now }) {
   const shown = exchanges.length > EXCHANGES_SHOWN
     ? [...exchanges].sort(worstFirst).slice(0, EXCHANGES_SHOWN) : exchanges;
   const rows = shown.map((held) => {
-    const scope = scopeOf(held), own = pauses.some((one) => one.vhost === held.vhost && one.exchange === held.exchange);
+    const scope = scopeOf(held);
+    const own = pauses.some((one) => one.vhost === held.vhost && one.exchange === held.exchange);
     return element("tr", {},
       cell(button(exchangeName(held.exchange), scope, () => searchFor({ scope }), "link")), cell(held.vhost),
       cell(number(held.pending), "number"), cell(size(held.pending_bytes), "number"),

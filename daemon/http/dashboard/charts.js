@@ -32,7 +32,8 @@ const ago = (ms) => (ms === 0 ? "now" : `${span(-ms).replace(" 0s", "")} ago`);
 const recent = { type: "linear", min: -HISTORY_MS, max: 0, ticks: { stepSize: 60000, maxRotation: 0, callback: ago } };
 const counts = { suggestedMax: 4, ticks: { precision: 0, maxTicksLimit: 5, callback: (n) => compact.format(n) } };
 
-const due = chart("due-chart", "bar", [["Messages", "accent"]], { ticks: { maxRotation: 0, maxTicksLimit: 5 } }, counts);
+const due = chart("due-chart", "bar", [["Messages", "accent"]],
+  { ticks: { maxRotation: 0, maxTicksLimit: 5 } }, counts);
 const rates = chart("rate-chart", "line",
   [["accepted", "accent"], ["released", "good"], ["cancelled", "muted"], ["refused", "warn"], ["failed", "bad"]],
   recent, counts);

@@ -1,5 +1,6 @@
 # Adds the dashboard's files, and the system's copy of Chart.js, to a target as string literals.
-find_file(TARRY_CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js DOC "Chart.js 3, from libjs-chart.js" REQUIRED)
+find_file(TARRY_CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js
+          DOC "Chart.js 3, from libjs-chart.js" REQUIRED)
 
 function(tarry_embed_dashboard target)
   set(here ${CMAKE_CURRENT_FUNCTION_LIST_DIR})

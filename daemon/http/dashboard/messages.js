@@ -96,7 +96,8 @@ export function searchFor({ scope = "", state = "" }) {
 export function offerExchanges(choices) {
   const chosen = fields.exchange.selectedOptions[0], value = fields.exchange.value;
   const gone = value && !choices.some(([, query]) => query === value) ? [[chosen.textContent, value]] : [];
-  update(fields.exchange, [["Any exchange", ""], ...choices, ...gone].map(([label, query]) => new Option(label, query)));
+  const options = [["Any exchange", ""], ...choices, ...gone];
+  update(fields.exchange, options.map(([label, query]) => new Option(label, query)));
   fields.exchange.value = value;
 }
 
@@ -106,7 +107,7 @@ export function refreshMessages() {
 }
 
 export async function refreshParked(count) {
-  const { messages } = count > 0 ? await call("GET", "messages", `state=parked&limit=${PARKED_SHOWN}`) : { messages: [] };
+  const messages = count > 0 ? (await call("GET", "messages", `state=parked&limit=${PARKED_SHOWN}`)).messages : [];
   byId("parked-card").hidden = messages.length === 0;
   update(byId("parked"), messages.map((message) => element("tr", {}, idCell(message), ...nameCells(message),
     cell(number(message.attempts), "number"), cell(message.last_error ?? "", "reason"), actionsCell(message))));
