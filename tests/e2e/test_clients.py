@@ -85,7 +85,8 @@ def test_kombu(tarry, vhost):
 
 
 def go_suite_results(target, vhost):
-    run = subprocess.run(["go", "test", "-json", "-vet=off", "-count=1", "-tags", "integration", "-run", "^Test"],
+    run = subprocess.run(["go", "test", "-json", "-vet=off", "-count=1", "-timeout=400s",
+                          "-tags", "integration", "-run", "^Test"],
                          cwd=GO_SUITE, env=os.environ | GO | {"AMQP_URL": f"{url(target)}/{vhost}"},
                          text=True, stdout=subprocess.PIPE)
     events = [json.loads(line) for line in run.stdout.splitlines()]
@@ -95,6 +96,7 @@ def go_suite_results(target, vhost):
             if event["Action"] in ("pass", "fail", "skip") and "/" not in event.get("Test", "/")}
 
 
+@pytest.mark.timeout(480)
 def test_the_go_clients_own_suite_passes_unchanged(tarry, vhost):
     results = go_suite_results(tarry, vhost)
     assert {name: result for name, result in results.items() if result != "pass"} == {}

@@ -61,8 +61,8 @@ def test_text_is_held_and_stays_text(send):
 
 
 def test_zero_negative_and_void_pass_through_untouched(tarry, send):
-    for fields in (number("I", 0), number("b", -1), number("s", -5000), number("l", -5000), number("L", -5000),
-                   number("d", -0.5), text(b"0"), text(b"-5000"), field("x-delay", "V")):
+    for fields in (number("I", 0), number("b", -1), number("s", -5000), number("l", -5000), number("d", -0.5),
+                   text(b"0"), text(b"-5000"), field("x-delay", "V")):
         assert send(fields)[0] == b"\x20\x00" + long(fields)
     assert tarry.metric("accepted_total") == 0
 

@@ -77,16 +77,23 @@ def test_properties_and_other_headers_are_kept_byte_for_byte(start_tarry, make_u
              + struct.pack(">Q", 1_600_000_000) + short(b"type") + short(b"guest") + short(b"app"))
     table = long(b"".join([*others[:4], delay_field(50), *others[4:]]))
     method, _, body = publish_frames(1, "", "q", b"body")
-    client.write(method, frame(HEADER, 1, struct.pack(">HHQ", 60, 0, 4) + before + table + after), body)
+    frames = method, frame(HEADER, 1, struct.pack(">HHQ", 60, 0, 4) + before + table + after), body
 
+    # RabbitMQ 4 encodes headers anew, so the measure is the same publish made directly.
     consumer = raw(broker).open_channel()
     consumer.consume()
-    properties, body = consumer.read_delivery()
+    consumer.write(*frames)
+    directly, _ = consumer.read_delivery()
+    client.write(*frames)
+    released, body = consumer.read_delivery()
     assert body == b"body"
-    assert properties.startswith(before) and properties.endswith(after)
-    assert delay_field(-50) in properties
-    places = [properties.index(entry) for entry in others]
-    assert places == sorted(places)
+    assert released.startswith(before) and released.endswith(after)
+    identifier = re.search(rb"\x0ax-delay-idS\0\0\0(.)(.*)", released, re.S)
+    id_field = field("x-delay-id", "S", long(identifier[2][:identifier[1][0]]))
+    fields = slice(len(before) + 4, None)
+    assert delay_field(-50) in released
+    assert released[fields].replace(id_field, b"").replace(delay_field(-50), b"") \
+        == directly[fields].replace(delay_field(50), b"")
 
 
 def test_each_hold_gets_a_new_id_in_place_of_any_other(channel):
