@@ -24,14 +24,23 @@ void QueueReader::tick(Millis now) {
   if (link_.up()) pace();
 }
 
-void QueueReader::pace() { link_.wire().set_reading(!stopping_ && surroundings_.takes_more(last_lane_)); }
+// It does not begin to consume what it cannot store: a quorum queue drops a message that is given back too often.
+void QueueReader::pace() {
+  const bool takes_more = !stopping_ && surroundings_.takes_more(last_lane_);
+  if (takes_more && !std::exchange(consuming_, true)) {
+    proto::write_consume(link_.wire().buffer(), kChannel, *route_.from_queue, false);
+    link_.wire().flush();
+  }
+  link_.wire().set_reading(takes_more || !consuming_);
+}
 
 void QueueReader::on_up() {
   connection_ = std::make_shared<int>();
   std::string& out = link_.wire().buffer();
   proto::write_channel_open(out, kChannel);
   proto::write_qos(out, kChannel, kPrefetch);
-  proto::write_consume(out, kChannel, *route_.from_queue, false);
+  consuming_ = false;
+  pace();
 }
 
 void QueueReader::on_frame(const proto::Frame& frame) {

@@ -46,7 +46,7 @@ class QueueReader : upstream::Link::Owner {
   store::Lane last_lane_;
   std::size_t storing_ = 0;
   std::string last_error_;
-  bool stopping_ = false;
+  bool consuming_ = false, stopping_ = false;
 };
 
 }  // namespace tarry::intake
