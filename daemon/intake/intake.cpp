@@ -50,6 +50,7 @@ class Draft {
 
   // The next step of the route's back-off; nothing once it has run out.
   std::optional<Millis> back_off_ms() {
+    if (const auto delay = headers_.delay_ms()) rewrite_.negated_delay = -*delay;
     const std::int64_t attempts = headers_.attempts();
     if (attempts >= std::ssize(route_.backoff_ms)) return std::nullopt;
     rewrite_.attempt = attempts + 1;
@@ -114,6 +115,18 @@ void address(store::Message& message, const Publish& publish, const config::Rout
   message.routing_key = publish.routing_key;
 }
 
+// Released by hand, a message must reach no more than its route's `to`.
+std::string without_copies(Bytes encoded) {
+  try {
+    proto::Properties properties(encoded);
+    const std::string table = released_headers(properties.headers(), {.drop_copies = true});
+    properties.set(Property::kHeaders, table);
+    return properties.encoded();
+  } catch (const proto::Malformed&) {
+    return std::string(encoded);  // for the operator to see: no broker will take it
+  }
+}
+
 Refusal refusal(std::string_view reason, const std::string& text) {
   return {proto::Close::because(proto::Reply::kPreconditionFailed, text, proto::Method::kPublish), reason};
 }
@@ -176,7 +189,7 @@ Change decide_queued(const Publish& publish, const config::Route& route, const c
     if (!wait_ms) park("backoff ran out after " + std::to_string(route.backoff_ms.size()) + " attempts");
   } catch (const std::runtime_error& error) {
     message.key.clear();
-    message.properties = publish.header.properties;
+    message.properties = without_copies(publish.header.properties);
     park(error.what());
   }
   return change;
