@@ -117,6 +117,8 @@ class Daemon {
     std::set<std::string> vhosts;
     for (const store::LaneSummary& lane : report.summary->lanes)
       if (lane.pending.messages > 0) vhosts.insert(lane.lane.vhost);
+    // What is read from a queue can fall due before the next summary.
+    for (const intake::QueueReader& reader : readers_) vhosts.insert(reader.route().match.vhost.value_or("/"));
     releaser_.need(std::move(vhosts));
   }
 
