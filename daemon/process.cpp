@@ -4,12 +4,16 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <csignal>
+#include <tuple>
 
 namespace tarry {
 
 void prepare_data_dir(const std::filesystem::path& directory) {
   namespace fs = std::filesystem;
   umask(S_IRWXG | S_IRWXO);
+  // A write past the limit on file size should fail, as on a full disk, and not end the process.
+  std::ignore = std::signal(SIGXFSZ, SIG_IGN);
   std::error_code error;
   fs::create_directories(directory, error);
   if (error) throw std::runtime_error("cannot make data_dir " + directory.string() + ": " + error.message());
