@@ -44,6 +44,7 @@ class Connection : public std::enable_shared_from_this<Connection>, Host {
   void store_has_room();
   void tick(Millis now);
   void close(const proto::Close& why);
+  bool turned_away() const { return refusal_.has_value(); }
 
  private:
   std::int64_t now_us() const override { return services_.store_clock(); }

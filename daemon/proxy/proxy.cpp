@@ -12,7 +12,7 @@ void Proxy::accept(std::unique_ptr<net::Wire> wire, net::Peer peer) {
   const auto configured = static_cast<std::size_t>(shared_.rules.settings.max_connections);
   const std::size_t limit = std::min(configured, most_connections_);
   std::optional<proto::Close> refusal;
-  if (connections_.size() >= limit) {
+  if (connections_.size() - turned_away_ >= limit) {
     refusal =
         proto::Close::because(proto::Reply::kNotAllowed,
                               fmt::format("tarry has reached {} ({} connections)",
@@ -21,7 +21,8 @@ void Proxy::accept(std::unique_ptr<net::Wire> wire, net::Peer peer) {
     shared_.events.refused("", "", "max_connections");
     shared_.refusals.warn(now_,
                           [&] { return fmt::format("refused the client at {}: {}", peer.address, refusal->text); });
-    if (connections_.size() >= limit + kMostTurnedAway) return;
+    if (turned_away_ == kMostTurnedAway) return;
+    ++turned_away_;
   }
   const auto connection = std::make_shared<Connection>(std::move(wire), std::move(peer), services_, shared_,
                                                        static_cast<Owner&>(*this), now_);
@@ -30,6 +31,7 @@ void Proxy::accept(std::unique_ptr<net::Wire> wire, net::Peer peer) {
 }
 
 void Proxy::finished(const Connection& connection) {
+  if (connection.turned_away()) --turned_away_;
   last_finished_ = std::move(connections_.extract(&connection).mapped());
 }
 

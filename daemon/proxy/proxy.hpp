@@ -26,6 +26,7 @@ class Proxy : Connection::Owner {
   Services services_;
   Shared& shared_;
   std::size_t most_connections_;
+  std::size_t turned_away_ = 0;  // of the connections
   std::unordered_map<const Connection*, std::shared_ptr<Connection>> connections_;
   std::shared_ptr<Connection> last_finished_;  // kept, since it is still running when it says so
   std::deque<std::weak_ptr<Connection>> waiting_;
