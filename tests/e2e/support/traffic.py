@@ -15,27 +15,31 @@ from . import amqp, wait_until
 class Traffic:
     """Publishes through each of `sidecars` to the bound queues of `exchanges`, and consumes `q` from `brokers`."""
 
-    def __init__(self, sidecars, brokers, vhost, exchanges=("delayed",), delays_ms=(0, 1500), pause=0.01):
+    def __init__(self, sidecars, brokers, vhost, exchanges=("delayed",), delays_ms=(0, 1500), pause=0.01,
+                 **parameters):
         self.due = {}  # by number, for all that were sent: the earliest that each may come
         self.confirmed = {}  # by number: when
         self.arrivals = defaultdict(list)  # by number: (time, x-delay-id)
         self._vhost, self._exchanges, self._delays_ms, self._pause = vhost, exchanges, delays_ms, pause
+        self._parameters = parameters  # pika's
+        self._idle_at = 0  # when the consumer last found the queue empty
         self._numbers = itertools.count()
         self._publishing = self._consuming = True
         self._start(self._consume, brokers)
-        for sidecar in sidecars:
-            self._start(self._publish, [sidecar])
+        self._publishers = [self._start(self._publish, [sidecar]) for sidecar in sidecars]
 
     def _start(self, work, targets):
         def run():
             for target in itertools.cycle(targets):
                 with contextlib.suppress(pika.exceptions.AMQPError, OSError):
-                    with amqp.open_connection(target, self._vhost) as connection:
+                    with amqp.open_connection(target, self._vhost, **self._parameters) as connection:
                         work(connection.channel())
                 if not (self._consuming if work == self._consume else self._publishing):
                     return
                 time.sleep(0.2)
-        threading.Thread(target=run, daemon=True).start()
+        thread = threading.Thread(target=run, daemon=True)
+        thread.start()
+        return thread
 
     def _publish(self, channel):
         channel.confirm_delivery()
@@ -54,6 +58,8 @@ class Traffic:
             if method:
                 self.arrivals[int(body)].append((time.time(), properties.headers["x-delay-id"]))
                 channel.basic_ack(method.delivery_tag)
+            else:
+                self._idle_at = time.time()
             if not self._consuming:
                 return
 
@@ -64,14 +70,15 @@ class Traffic:
     def close(self):
         self._publishing = self._consuming = False
 
+    def lost(self):
+        return set(self.confirmed) - set(self.arrivals)
+
     def finish(self, sidecar, timeout=60):
         """Stops, and checks that nothing confirmed is lost, nothing is early, and duplicates share their id."""
-        def lost():
-            return set(self.confirmed) - set(self.arrivals)
         self._publishing = False
         with contextlib.suppress(TimeoutError):
-            wait_until(lambda: not lost() and not sidecar.messages() and not lost(), timeout)
-        assert not lost()
+            wait_until(lambda: not self.lost() and not sidecar.messages() and not self.lost(), timeout)
+        assert not self.lost()
         assert not sidecar.messages()
         self.close()
         for number, arrivals in list(self.arrivals.items()):
