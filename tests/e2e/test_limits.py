@@ -48,8 +48,8 @@ def watched(start_tarry, open_channel):
 
 def test_a_frame_is_refused_by_its_first_seven_bytes(watched, raw):
     tarry = watched()
-    for size in 4097, 2**32 - 1:
-        client = raw(tarry, frame_max=4096).open_channel()
+    for size in 8193, 2**32 - 1:
+        client = raw(tarry, frame_max=8192).open_channel()
         client.write(struct.pack(">BHI", METHOD, 1, size))
         assert "frame_max" in client.expect_close(501, 0)
         assert client.read() is None
