@@ -1,6 +1,5 @@
 """What must wait for the disk does. strace makes the daemon's syncs slow, or makes them fail."""
 
-import re
 import time
 from pathlib import Path
 
@@ -12,14 +11,14 @@ from support import wait_until
 from support.amqp import HOUR_MS, declare_queue, depth, publish, receive
 from support.raw import delay_field, method_frame, publish_frames
 
+pytestmark = pytest.mark.sqlite
+
 SYNC_S = 1.5
 RETRY = b"".join(publish_frames(1, "", "q", b"retry", delay_field(HOUR_MS)))
 
 
 @pytest.fixture
 def alter_syncs(tarry, tmp_path):
-    if re.search("^store:", tarry.config_file.read_text(), re.M):
-        pytest.skip("only the SQLite store syncs in the daemon's own process")
     tracers = []
 
     def traced():
