@@ -56,7 +56,6 @@ struct Channel {
   bool delivering() const { return header_due || delivery_left > 0; }
   void stop(State next) {
     state = next;
-    awaited.clear();
     held.reset();
     transaction.clear();
   }
