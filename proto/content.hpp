@@ -53,6 +53,9 @@ class Properties {
   std::array<Bytes, kPropertyCount> values_;
 };
 
+// What a header frame takes besides the properties.
+inline constexpr std::size_t kContentHeaderOverhead = kFrameOverhead + 12;
+
 struct ContentHeader {
   std::uint64_t body_size;
   Bytes properties;

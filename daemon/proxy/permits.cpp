@@ -38,9 +38,16 @@ std::shared_ptr<const Permit> Permits::ask(const store::Change& change, proto::B
 
 std::shared_ptr<Permit> Permits::ask_anew(const store::Change& change, const proto::Properties& properties) {
   const store::Message& message = change.message;
+  Question question = Question::about(message.lane->exchange, message.routing_key, properties);
+  if (!prober_.can_ask(question)) {
+    const auto why = proto::Close::because(proto::Reply::kPreconditionFailed,
+                                           "headers CC and BCC are too large for this connection's frame_max",
+                                           proto::Method::kPublish);
+    return std::make_shared<Permit>(Permit{0, intake::Refusal{why, "too_large"}});
+  }
   auto permit = std::make_shared<Permit>(Permit{1});
   // The client's own refusal is the one that it would have got from the broker, so it wins.
-  prober_.ask(Question::about(message.lane->exchange, message.routing_key, properties), [permit](const auto& verdict) {
+  prober_.ask(std::move(question), [permit](const auto& verdict) {
     --permit->unanswered;
     if (verdict) permit->refusal = {*verdict, reason_for(verdict->code)};
   });

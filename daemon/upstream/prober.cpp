@@ -51,6 +51,10 @@ void Question::write_identity(std::string& out, Bytes exchange, Bytes routing_ke
   write_copy_headers(writer, exchange, properties);
 }
 
+bool Prober::can_ask(const Question& question) const {
+  return question.properties.size() + proto::kContentHeaderOverhead <= frame_max_;
+}
+
 void Prober::ask(Question question, Answer answer) { asked_.push_back({std::move(question), std::move(answer)}); }
 
 void Prober::flush() {
@@ -58,18 +62,19 @@ void Prober::flush() {
     proto::Close{}.write(output_.buffer(), channel_);
     state_ = State::kClosing;
   }
-  if (sent_ == asked_.size() || state_ == State::kStale || state_ == State::kClosing) return;
+  const std::size_t end = std::min(asked_.size(), window_);
+  if (sent_ >= end || state_ == State::kStale || state_ == State::kClosing) return;
   std::string& out = output_.buffer();
   if (std::exchange(state_, State::kOpen) == State::kClosed) {
     proto::write_channel_open(out, channel_);
     proto::write_method(out, channel_, Method::kTxSelect);
   }
-  for (std::size_t round = 0; sent_ < asked_.size();) {
+  for (std::size_t round = 0; sent_ < end;) {
     const Question& question = asked_[sent_++].question;
     proto::Publish{question.exchange, question.routing_key}.write(out, channel_);
     proto::write_content(out, channel_, proto::Properties(question.properties), "", frame_max_);
     ++round;
-    if (sent_ > suspects_ && sent_ < asked_.size()) continue;
+    if (sent_ > suspects_ && sent_ < end) continue;
     proto::write_method(out, channel_, Method::kTxRollback);
     rounds_.push_back(std::exchange(round, 0));
   }
@@ -84,6 +89,7 @@ void Prober::on_frame(const proto::Frame& frame) {
   if (frame.method == Method::kTxRollbackOk && !rounds_.empty()) {
     const std::size_t round = rounds_.front();
     rounds_.pop_front();
+    window_ += round;
     for (std::size_t i = 0; i < round; ++i) answer_first(std::nullopt);
   } else if (frame.method == Method::kChannelClose) {
     proto::write_method(output_.buffer(), channel_, Method::kChannelCloseOk);
@@ -91,6 +97,7 @@ void Prober::on_frame(const proto::Frame& frame) {
     const std::size_t round = rounds_.empty() ? 0 : rounds_.front();
     rounds_.clear();
     sent_ = 0;
+    window_ = 1;
     suspects_ = std::max(suspects_, round);
     if (round == 1) answer_first(proto::Close::read(frame.payload));
   } else if (frame.method == Method::kChannelCloseOk) {

@@ -30,6 +30,8 @@ class Prober {
   Prober(net::Output& output, proto::Channel channel, std::size_t frame_max)
       : output_(output), channel_(channel), frame_max_(frame_max) {}
 
+  // Whether it fits one frame. It can be a little larger than the publish that it is about.
+  bool can_ask(const Question& question) const;
   void ask(Question question, Answer answer);
   // Sends what has been asked.
   void flush();
@@ -58,6 +60,8 @@ class Prober {
   std::deque<Asked> asked_;
   std::deque<std::size_t> rounds_;  // how many of asked_ each rollback in flight stands for
   std::size_t sent_ = 0;
+  // How many may be in flight. All behind a refusal must be asked again, so one shrinks it, and each yes widens it.
+  std::size_t window_ = SIZE_MAX / 2;
   std::size_t suspects_ = 0;  // these are asked one to a round, to find which was refused
 };
 
