@@ -101,6 +101,11 @@ void File::make_writable() {
       pragma("cache_size", 8 * kMiB) + pragma("journal_size_limit", 16 << 20));
 }
 
+void File::retire_old_log() {
+  if (old_log_) database_.run("PRAGMA wal_checkpoint(TRUNCATE)");
+  old_log_ = false;
+}
+
 void File::keep_log_short(bool wanted) { sqlite3_wal_autocheckpoint(database_.handle(), wanted ? kMiB : 8 * kMiB); }
 
 std::int64_t File::bytes() const { return size_or_zero(path_) + size_or_zero(log_path_); }

@@ -28,6 +28,9 @@ class File {
   void check_pages();
   void create_tables();
   void make_writable();
+  // Call it before each commit. A log from an earlier run may hold a commit whose sync failed, which can be read but is
+  // not on disk: a power cut would take every commit behind it too.
+  void retire_old_log();
 
   // Releases wait while a checkpoint runs. A short log makes that brief, and a long one lets more be written.
   void keep_log_short(bool wanted);
@@ -44,7 +47,7 @@ class File {
   std::filesystem::path path_, log_path_;
   GatheringVfs vfs_;
   Database database_;
-  bool shrinking_ = false;
+  bool old_log_ = true, shrinking_ = false;
 };
 
 }  // namespace tarry::store::sqlite

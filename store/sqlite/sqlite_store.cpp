@@ -146,6 +146,7 @@ class SqliteStore : public Store {
   }
 
   void transact(const auto& work) {
+    file_.retire_old_log();
     Database& database = file_.database();
     Writes writes(contents(), flights_, ids_, now_us());
     try {
