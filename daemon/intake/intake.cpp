@@ -173,7 +173,6 @@ Change decide_queued(const Publish& publish, const config::Route& route, const c
   std::shared_ptr<const store::Lane> lane;
   address(message, publish, route, lane);
   const auto park = [&](const std::string& why) {
-    change.kind = Change::Kind::kPut;
     message.due = due_now(now_us);
     message.parked = true;
     message.failures.last_error = why;
@@ -188,6 +187,7 @@ Change decide_queued(const Publish& publish, const config::Route& route, const c
     draft.hold(change, wait_ms.value_or(0));
     if (!wait_ms) park("backoff ran out after " + std::to_string(route.backoff_ms.size()) + " attempts");
   } catch (const std::runtime_error& error) {
+    change.kind = Change::Kind::kPut;
     message.key.clear();
     message.properties = without_copies(publish.header.properties);
     park(error.what());
