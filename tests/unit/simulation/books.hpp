@@ -1,0 +1,71 @@
+// Accounts for every publish by its number, from the client through the store to the broker.
+#pragma once
+
+#include "store/store.hpp"
+#include "tests/unit/simulation/broker.hpp"
+
+namespace tarry::simulation {
+
+struct Publication {
+  enum class Kind : std::uint8_t { kPass, kPut, kKeep, kCancel };
+
+  Kind kind = Kind::kPut;
+  std::string exchange = "a", key;
+  Millis delay = 0;
+  std::size_t number = 0;
+  std::uint64_t channel = 0;  // one life of one channel
+  std::string body;
+  Millis not_before = 0;
+  bool allowed = false;  // to take effect: it is not refused, behind a refusal, or in an open transaction
+  bool owed = false;     // it must have been stored by the end
+
+  bool committed = false, stored = false, in_flight = false, superseded = false, failed = false;
+  store::Position position;
+  std::vector<std::size_t> ahead;  // must reach the broker first
+  std::size_t arrivals = 0, queued = 0;
+  std::optional<bool> brokers_confirm;
+};
+
+class Books : public Witness {
+ public:
+  explicit Books(const std::int64_t& now_us) : now_us_(now_us) {}
+
+  // Gives it its number, and a body that starts with that.
+  Publication& add(Publication publication, std::size_t padding);
+  Publication& at(std::size_t number) { return all_.at(number); }
+  std::uint64_t new_channel() { return ++channels_; }
+  void retry_of(std::uint64_t job, std::size_t number) { retries_[job] = number; }
+  // The client has been told that it is done.
+  void confirmed(std::size_t number, bool ok);
+
+  // The routing key of each change ends in its number.
+  static std::vector<std::size_t> numbers_of(std::span<const store::Change> changes);
+  void committed(std::span<const store::Settlement> settlements, std::span<const std::size_t> numbers,
+                 std::span<const store::Outcome> outcomes);
+  // Tells the id and due time that the store has given it.
+  void listed(const store::Message& message);
+  // `unsettled` have ended their flights, but the store has not yet heard.
+  void claimed(const store::Message& message, std::span<const store::Settlement> unsettled);
+  void crashed();
+
+  void arrived(bool own, const Command& command) override;
+  void routed(bool own, const Command& command, bool queued, bool acked) override;
+  void job_acked(std::uint64_t job) override;
+
+  bool all_released() const;
+  // Checks that nothing is lost, and adds to the totals.
+  void close(std::map<std::string, std::size_t>& totals) const;
+
+ private:
+  Publication& of(const std::string& body);
+  store::Outcome take_key(Publication& publication);
+
+  const std::int64_t& now_us_;
+  std::deque<Publication> all_;
+  std::uint64_t channels_ = 0;
+  std::map<std::uint64_t, std::size_t> retries_, last_committed_;
+  std::map<std::string, std::size_t> holders_;  // by exchange and key
+  std::map<store::Id, std::size_t> by_id_;
+};
+
+}  // namespace tarry::simulation
