@@ -87,7 +87,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void allow(std::chrono::seconds time) {
     deadline_.expires_after(time);
     deadline_.async_wait([weak = weak_from_this()](error_code error) {
-      if (const auto self = weak.lock(); self && !error) self->socket_.close(error);
+      if (const auto self = weak.lock(); self && !error) std::ignore = self->socket_.close(error);
     });
   }
 
@@ -201,7 +201,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (stream_) return offload([this] { return next_piece(); });
     if (keep_alive_) return read_request();
     error_code ignored;
-    socket_.shutdown(tcp::socket::shutdown_send, ignored);
+    std::ignore = socket_.shutdown(tcp::socket::shutdown_send, ignored);
     call_ = upload_ = nullptr;
     allow(kLinger);
     drain();
@@ -264,7 +264,7 @@ class Acceptor : public Listener {
     acceptor_.async_accept([this](error_code error, tcp::socket socket) {
       if (error) return accept_later(error);
       failing_ = false;
-      socket.set_option(tcp::no_delay(true), error);
+      std::ignore = socket.set_option(tcp::no_delay(true), error);
       if (auto ticket = shared_.connections.take())
         std::make_shared<Connection>(shared_, std::move(socket), std::move(ticket))->read_request();
       accept();

@@ -72,7 +72,7 @@ struct Editor {
     std::vector<Message>& found = page.messages;
     const std::int64_t size = std::ssize(found);
     std::erase_if(found, [&](const Message& message) { return !selection.matches(message) || is_moved(message); });
-    const auto rest = std::ranges::stable_partition(found, [&](const Message& one) { return edit.changes(one); });
+    const auto rest = std::ranges::partition(found, [&](const Message& one) { return edit.changes(one); });
     const std::span<const Message> chosen(found.begin(), rest.begin());
     const std::size_t edited = dry_run || chosen.empty() ? chosen.size() : store.edit(chosen, edit);
 
