@@ -57,7 +57,7 @@ class Connection {
 
   // A failure shows when the answer is read, which may tell why.
   void send(const std::string& request) {
-    wait([&](auto done) { asio::async_write(socket_, asio::buffer(request), done); });
+    std::ignore = wait([&](auto done) { asio::async_write(socket_, asio::buffer(request), done); });
   }
 
   void receive_some(Parser& parser) {
