@@ -25,7 +25,7 @@ class Reader {
 
   Bytes take(std::size_t size) {
     if (size > rest_.size()) throw Malformed("a field runs past the end of its frame");
-    const Bytes taken(rest_.data(), size);
+    const Bytes taken = rest_.substr(0, size);
     rest_.remove_prefix(size);
     return taken;
   }
@@ -49,7 +49,7 @@ class Reader {
   Bytes rest() const { return rest_; }
   bool done() const { return rest_.empty(); }
   // What was read since rest() returned `earlier`.
-  Bytes since(Bytes earlier) const { return {earlier.data(), earlier.size() - rest_.size()}; }
+  Bytes since(Bytes earlier) const { return earlier.substr(0, earlier.size() - rest_.size()); }
 
  private:
   Bytes rest_;

@@ -45,8 +45,8 @@ Flights::Room Flights::room(const Lane& lane, const Demand& demand, Millis now) 
   return room;
 }
 
-void Flights::add(const Message& message, std::int64_t place) {
-  add(message.id, {message.lane, message.due, static_cast<std::int64_t>(message.footprint()), place});
+void Flights::add(const Message& message) {
+  add(message.id, {message.lane, message.due, static_cast<std::int64_t>(message.footprint()), message.place});
 }
 
 void Flights::add(const Id& id, const Flight& flight) {

@@ -27,7 +27,7 @@ class Flights {
   };
 
   Room room(const Lane& lane, const Demand& demand, Millis now);
-  void add(const Message& message, std::int64_t place = 0);
+  void add(const Message& message);
   void add(const Id& id, const Flight& flight);
   // Returns the flight, if there was one, so that put_back can undo this.
   std::optional<Flight> remove(const Id& id);

@@ -54,7 +54,7 @@ std::optional<Id> Id::parse(std::string_view text) {
   }
 }
 
-IdSource::IdSource(std::int64_t last_stamp_ns) : origin_(random_48_bits()), last_stamp_ns_(last_stamp_ns) {}
+IdSource::IdSource() : origin_(random_48_bits()) {}
 
 Id IdSource::next(std::int64_t now_us, Millis due) {
   last_stamp_ns_ = std::max(last_stamp_ns_ + 1, now_us * 1000);

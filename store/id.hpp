@@ -36,14 +36,13 @@ struct IdHash {
 
 class IdSource {
  public:
-  // Its stamps rise from `last_stamp_ns`, even when the clock has stepped back.
-  explicit IdSource(std::int64_t last_stamp_ns = 0);
+  IdSource();
+  // Its stamps rise even when the clock has stepped back.
   Id next(std::int64_t now_us, Millis due);
-  std::int64_t last_stamp_ns() const { return last_stamp_ns_; }
 
  private:
   std::uint64_t origin_;
-  std::int64_t last_stamp_ns_;
+  std::int64_t last_stamp_ns_ = 0;
 };
 
 // Due order, with ties in publish order. The default is before every message.

@@ -24,7 +24,7 @@ struct PostgresOptions {
   std::function<std::string()> password;  // if set, called at each connect
 };
 
-// Does not wait for the server: until it answers, every call throws Unavailable.
+// Tries the server once, but does not need it: until it answers, every call throws Unavailable.
 std::unique_ptr<Store> open_postgres(const PostgresOptions& options);
 
 }  // namespace tarry::store

@@ -80,8 +80,8 @@ void Worker::work() {
   for (;;) {
     Round round = next_round();
     const bool had_requests = !round.requests.empty();
-    if (had_requests || (trouble_ ? round.last || Clock::now() >= retry_at_ : !settlements_.empty()))
-      commit(std::move(round.requests));
+    if (trouble_ && (round.last || Clock::now() >= retry_at_)) recover();
+    if (had_requests || (!trouble_ && !settlements_.empty())) commit(std::move(round.requests));
     if (round.job) {
       claim();
       run_job(std::move(*round.job));
@@ -112,6 +112,27 @@ Worker::Round Worker::next_round() {
   return round;
 }
 
+std::vector<store::Outcome> Worker::apply_with_settlements(std::span<store::Change> changes) {
+  std::vector<store::Outcome> outcomes = store_->apply(settlements_, changes);
+  const auto parks = [](const store::Settlement& one) { return one.kind == store::Settlement::Kind::kPark; };
+  if (std::ranges::any_of(settlements_, parks)) summary_at_ = {};
+  settlements_.clear();
+  return outcomes;
+}
+
+// Until the store works again it is tried only now and then. Settlements go first, since they may free the disk.
+void Worker::recover() {
+  guarded([&] {
+    if (pause_first_) store_->pause({});
+    pause_first_ = false;
+    if (!settlements_.empty()) apply_with_settlements({});
+    store_->apply({}, {});
+    trouble_.reset();
+    report_at_ = summary_at_ = {};
+  });
+  retry_at_ = Clock::now() + kRetryAfter;
+}
+
 void Worker::commit(std::vector<Request> requests) {
   const Time start = Clock::now();
   if (!requests.empty()) published_at_ = start;
@@ -122,23 +143,8 @@ void Worker::commit(std::vector<Request> requests) {
     else
       std::ranges::move(request.changes, std::back_inserter(applied.changes));
   }
-  bool ok = false;
-  // Until the store works again it is tried only now and then, and with nothing that could be left in doubt.
-  if (!trouble_ || requests.empty()) {
-    guarded([&] {
-      if (pause_first_) store_->pause({});
-      pause_first_ = false;
-      applied.outcomes = store_->apply(settlements_, applied.changes);
-      ok = true;
-    });
-    retry_at_ = Clock::now() + kRetryAfter;
-  }
-  if (ok) {
-    const auto parks = [](const store::Settlement& one) { return one.kind == store::Settlement::Kind::kPark; };
-    if (std::ranges::any_of(settlements_, parks)) summary_at_ = {};
-    settlements_.clear();
-    if (std::exchange(trouble_, std::nullopt)) report_at_ = summary_at_ = {};
-  }
+  if (!trouble_) guarded([&] { applied.outcomes = apply_with_settlements(applied.changes); });
+  const bool ok = !trouble_;
   if (requests.empty()) return;
   applied.seconds = std::chrono::duration<double>(Clock::now() - start).count();
   listener_.post([this, ok, applied = std::move(applied), requests = std::move(requests)] {

@@ -58,6 +58,8 @@ class Worker : public Access {
   void hand_over(const auto& change);
   void work();
   Round next_round();
+  std::vector<store::Outcome> apply_with_settlements(std::span<store::Change> changes);
+  void recover();
   void commit(std::vector<Request> requests);
   void claim();
   void run_job(Job job);

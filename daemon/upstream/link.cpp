@@ -8,6 +8,8 @@ namespace tarry::upstream {
 namespace {
 
 constexpr Millis kDialMs = 5000, kLogInMs = 10'000;
+// An attempt that has had no answer for this long goes on, but a new one starts beside it.
+constexpr Millis kRedialMs = 1500;
 
 proto::Close unreachable(std::string why) { return {proto::Reply::kConnectionForced, std::move(why)}; }
 
@@ -20,7 +22,7 @@ Link::~Link() {
 void Link::tick(Millis now) {
   now_ = now;
   if (!wire_) {
-    if (!tried_at_ || now - *tried_at_ >= retry_ms_) hurry();
+    if (!tried_at_ || now - *tried_at_ >= (dialing_.empty() ? retry_ms_ : kRedialMs)) dial();
   } else if (!up_ && now - *tried_at_ > kLogInMs) {
     drop(unreachable("the login was not answered"));
   } else if (!pulse_.beat(*wire_, client_->tune().heartbeat_s, now)) {
@@ -29,14 +31,20 @@ void Link::tick(Millis now) {
 }
 
 void Link::hurry() {
-  if (wire_ || dialing_) return;
+  if (!wire_ && dialing_.empty()) dial();
+}
+
+void Link::dial() {
   tried_at_ = now_;
-  dialing_ = account_.dial(kDialMs, [this](net::Dialed dialed) { on_dialed(std::move(dialed)); });
+  dialing_[now_] = account_.dial(kDialMs, [this, started = now_](net::Dialed dialed) {
+    dialing_.erase(started);
+    on_dialed(std::move(dialed));
+  });
 }
 
 void Link::on_dialed(net::Dialed dialed) {
-  dialing_.reset();
   if (!dialed.wire) return drop(unreachable(dialed.error));
+  dialing_.clear();
   login_.user = dialed.broker.user;
   try {
     const auto& file = account_.password_file;

@@ -1,6 +1,8 @@
 // One of tarry's own connections to the broker, made again whenever it is lost.
 #pragma once
 
+#include <map>
+
 #include "daemon/net/pulse.hpp"
 #include "daemon/upstream/client.hpp"
 
@@ -41,6 +43,7 @@ class Link {
   net::Wire& wire() { return *wire_; }
 
  private:
+  void dial();
   void on_dialed(net::Dialed dialed);
   void settle();
   void drop(const proto::Close& why);
@@ -48,7 +51,7 @@ class Link {
   const Account& account_;
   Login login_;
   Owner& owner_;
-  std::shared_ptr<void> dialing_;
+  std::map<Millis, std::shared_ptr<void>> dialing_;  // by when each began
   std::unique_ptr<net::Wire> wire_;
   std::optional<Client> client_;
   net::Pulse pulse_;

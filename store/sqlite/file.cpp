@@ -31,8 +31,8 @@ constexpr const char* kTables = R"(
   CREATE TABLE name_journal(entry INTEGER PRIMARY KEY, changes BLOB);
   CREATE TABLE calendar(hour INTEGER PRIMARY KEY, minutes BLOB);
   CREATE TABLE pauses(has_vhost INT, vhost BLOB, has_exchange INT, exchange BLOB);
-  CREATE TABLE probe(id INTEGER PRIMARY KEY, writes INT);
-  INSERT INTO probe VALUES(1, 0);
+  CREATE TABLE probe(id INTEGER PRIMARY KEY, writes INT, filler BLOB);
+  INSERT INTO probe VALUES(1, 0, x'');
 )";
 
 std::string pragma(const char* name, std::int64_t value) {

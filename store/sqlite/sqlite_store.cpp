@@ -20,11 +20,11 @@ class SqliteStore : public Store {
   std::int64_t now_us() const override { return clock_(); }
 
   std::vector<Outcome> apply(std::span<const Settlement> settlements, std::span<Change> changes) override {
+    if (settlements.empty() && changes.empty()) probe();
     std::vector<Outcome> outcomes;
     transact([&](Writes& writes) {
       for (const Settlement& settlement : settlements) writes.settle(settlement);
       outcomes = writes.change(changes);
-      if (settlements.empty() && changes.empty()) file_.database().run("UPDATE probe SET writes = writes + 1");
       upkeep_->keep_up();
     });
     return outcomes;
@@ -157,11 +157,25 @@ class SqliteStore : public Store {
     } catch (...) {
       // The next commit writes over what this one left in the log, so it does not lean on a sync that failed.
       sqlite3_exec(database.handle(), "ROLLBACK", nullptr, nullptr, nullptr);
+      has_failed_ = true;
       writes.undo_flights();
       upkeep_.reset();
       contents_.reset();
       throw;
     }
+  }
+
+  // After a failure, room for one page proves little: the next real commit would fail, and cost clients their
+  // connections.
+  void probe() {
+    constexpr std::int64_t kRoomToProve = 1 << 20;
+    const auto write = [&](std::int64_t bytes) {
+      transact(
+          [&](Writes&) { file_.database().run("UPDATE probe SET writes = writes + 1, filler = zeroblob(?)", bytes); });
+    };
+    if (has_failed_) write(kRoomToProve);
+    write(0);
+    has_failed_ = false;
   }
 
   // Returns when to look at the shelf again.
@@ -178,7 +192,7 @@ class SqliteStore : public Store {
     shelf.unclaimed = more_due ? messages.back().position().next() : first_after(shelf, now);
 
     for (Message& message : messages) {
-      flights_.add(message, message.place);
+      flights_.add(message);
       message.in_flight = true;
       claim.messages.push_back(std::move(message));
       last_served_ = shelf.id;
@@ -213,6 +227,7 @@ class SqliteStore : public Store {
   Flights flights_;
   IdSource ids_;
   ShelfId last_served_ = 0;
+  bool has_failed_ = false;
   std::shared_ptr<void> backups_ = std::make_shared<int>();  // each running backup holds a share
 };
 
