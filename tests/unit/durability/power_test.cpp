@@ -74,6 +74,14 @@ class Workload {
     run_([&] { store().pause({"/", "b"}); });
   }
 
+  // Blocks that cover the same time, which are merged.
+  void overlap() {
+    std::vector<Change> changes;
+    for (int i = 0; i < 12 * 32; ++i) changes.push_back(put(body(1), machine_.now + kHour + i % 32));
+    apply(changes, {});
+    tidy();
+  }
+
   // Checkpoints, and both ways of shrinking.
   void swell_and_drain() {
     constexpr int kBodies = 20;
@@ -152,6 +160,7 @@ TEST_CASE("power: a cut at any sync leaves a call whole or undone, and a call th
 
   Workload workload(machine, run);
   SUBCASE("small messages") { workload.churn(); }
+  SUBCASE("merging") { workload.overlap(); }
   SUBCASE("checkpoints and shrinking") {
     workload.swell_and_drain();
     CHECK(workload.shrank() == 2);
@@ -221,6 +230,7 @@ TEST_CASE("power: an I/O error or a full disk at any step undoes the call, and t
     saboteur.applies = [](const Disk::Step& step) { return step.grows; };
     workload.churn();
   }
+  SUBCASE("errors while it merges") { workload.overlap(); }
   SUBCASE("errors while it shrinks") { workload.swell_and_drain(); }
   SUBCASE("checkpoints that cannot be synced") {
     saboteur.applies = [](const Disk::Step& step) { return step.kind == Kind::kSync && step.file == "tarry.db"; };

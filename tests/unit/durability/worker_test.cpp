@@ -1,0 +1,93 @@
+// The store's thread, which the simulation only imitates, on a disk that can fail.
+#include "daemon/storage/worker.hpp"
+
+#include <atomic>
+
+#include "tests/unit/durability/disk.hpp"
+#include "tests/unit/store/rig.hpp"
+
+namespace tarry::storage {
+namespace {
+
+using namespace store::testing;
+using simulation::Disk;
+
+// Plays the network thread.
+struct Running {
+  void run_until(const std::function<bool()>& done) {
+    while (!done()) {
+      std::unique_lock lock(mutex);
+      REQUIRE(arrived.wait_for(lock, std::chrono::minutes(1), [&] { return !posted.empty(); }));
+      const auto [work, image] = std::move(posted.front());
+      posted.pop_front();
+      lock.unlock();
+      synced = image;
+      work();
+    }
+  }
+
+  bool apply(const store::Change& change) {
+    std::optional<bool> stored;
+    worker.apply({change}, [&](bool ok) { stored = ok; });
+    run_until([&] { return stored.has_value(); });
+    return *stored;
+  }
+
+  // Had the power failed as the last answer was posted.
+  Strings after_power_cut() const {
+    Disk other;
+    other.load(synced);
+    const TemporaryDirectory elsewhere;
+    return bodies(list(*store::open_sqlite({.directory = elsewhere.path, .vfs = other.name()})));
+  }
+
+  std::unique_ptr<store::Store> open() {
+    disk.fails = [this](const Disk::Step& step) { return failing && step.kind != Disk::Step::Kind::kRead; };
+    return store::open_sqlite({.directory = directory.path, .vfs = disk.name()});
+  }
+
+  Disk disk;
+  Disk::Image synced;
+  TemporaryDirectory directory;
+  std::atomic<bool> failing = false;
+  std::mutex mutex;
+  std::condition_variable arrived;
+  std::deque<std::pair<std::function<void()>, Disk::Image>> posted;
+  std::vector<store::Message> claimed;
+  bool writable = false;
+  Worker worker{open(),
+                directory.path,
+                false,
+                {.post =
+                     [this](std::function<void()> work) {
+                       const std::lock_guard lock(mutex);
+                       posted.emplace_back(std::move(work), disk.synced());
+                       arrived.notify_one();
+                     },
+                 .claimed = [this](std::vector<store::Message> messages) { claimed = std::move(messages); },
+                 .applied = [](const Applied&) {},
+                 .reported = [this](const Report& report) { writable = !report.trouble; },
+                 .failed = [](const std::exception_ptr& error) { std::rethrow_exception(error); }}};
+};
+
+TEST_CASE_FIXTURE(Running, "worker: a yes follows the sync, and after a failure it recovers and forgets nothing") {
+  run_until([&] { return writable; });
+  CHECK(apply(put("due", 1)));
+  CHECK(after_power_cut() == Strings{"due"});
+  worker.set_demand(kEverything);
+  run_until([&] { return !claimed.empty(); });
+
+  failing = true;
+  worker.settle({{claimed.front().id}});
+  CHECK_FALSE(apply(put("refused", store::kLatestDue)));
+  run_until([&] { return !writable; });
+  CHECK(after_power_cut() == Strings{"due"});
+
+  failing = false;
+  run_until([&] { return writable; });
+  CHECK(apply(put("later", store::kLatestDue)));
+  CHECK(after_power_cut() == Strings{"later"});
+}
+
+}  // namespace
+}  // namespace tarry::storage
