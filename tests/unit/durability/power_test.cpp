@@ -77,6 +77,7 @@ class Workload {
   // Blocks that cover the same time, which are merged.
   void overlap() {
     std::vector<Change> changes;
+    changes.reserve(12 * 32);
     for (int i = 0; i < 12 * 32; ++i) changes.push_back(put(body(1), machine_.now + kHour + i % 32));
     apply(changes, {});
     tidy();
