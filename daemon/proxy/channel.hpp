@@ -1,6 +1,7 @@
 // What a session knows of one of its client's channels.
 #pragma once
 
+#include <algorithm>
 #include <map>
 
 #include "daemon/intake/intake.hpp"
@@ -54,6 +55,10 @@ struct Channel {
 
   bool open() const { return state == State::kOpen; }
   bool delivering() const { return header_due || delivery_left > 0; }
+  bool awaits_only_declares() const {
+    return std::ranges::all_of(awaited,
+                               [](const Awaited& one) { return one.reply == proto::Method::kExchangeDeclareOk; });
+  }
   void stop(State next) {
     state = next;
     held.reset();

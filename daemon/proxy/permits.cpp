@@ -17,7 +17,8 @@ std::string_view reason_for(proto::Reply code) {
 
 }  // namespace
 
-std::shared_ptr<const Permit> Permits::ask(const store::Change& change, proto::Bytes encoded, Millis now) {
+std::shared_ptr<const Permit> Permits::ask(const store::Change& change, proto::Bytes encoded, Millis now,
+                                           bool may_ask) {
   if (std::exchange(exchanges_deleted_, shared_.exchanges_deleted) != shared_.exchanges_deleted ||
       known_.size() >= kMostRemembered)
     known_.clear();
@@ -32,7 +33,7 @@ std::shared_ptr<const Permit> Permits::ask(const store::Change& change, proto::B
   if (message.rules().to.exchange) identity_ += message.target_routing_key();
 
   std::shared_ptr<Permit>& permit = known_[identity_];
-  if (!permit || permit->refusal) permit = ask_anew(change, properties);
+  if (!permit || permit->refusal) permit = may_ask ? ask_anew(change, properties) : nullptr;
   return permit;
 }
 

@@ -23,7 +23,8 @@ class Permits {
         prober_(broker, login.spare_channel(), login.tune().frame_max) {}
 
   // `properties` are the publish's own. The permit may be one that was granted a few seconds ago.
-  std::shared_ptr<const Permit> ask(const store::Change& change, proto::Bytes properties, Millis now);
+  // Null if the broker would have to be asked, and may not be.
+  std::shared_ptr<const Permit> ask(const store::Change& change, proto::Bytes properties, Millis now, bool may_ask);
   // Sends the questions.
   void flush();
   void tick(Millis now);

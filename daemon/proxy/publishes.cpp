@@ -36,7 +36,7 @@ bool Publishes::begin(Channel& channel, const proto::Frame& method, const proto:
     channel.may_have_failed = true;
     copy_method ? void(broker_.buffer().append(method.whole)) : broker_.forward(method.whole);
     broker_.forward(header_frame.whole);
-  } else if (!channel.awaited.empty() || unchecked_bytes_ >= kMostUncheckedBytes) {
+  } else if (!channel.awaits_only_declares() || unchecked_bytes_ >= kMostUncheckedBytes) {
     return false;
   } else if (auto* hold = std::get_if<intake::Hold>(&decision)) {
     if (!begin_held(channel, method.channel, *hold, header)) return false;
@@ -61,8 +61,11 @@ bool Publishes::begin_held(Channel& channel, proto::Channel number, intake::Hold
     refuse(number, message.lane->exchange, std::move(*refused));
     return true;
   }
+  // A question could overtake a declare. But some frameworks declare before each publish, and a known yes need not
+  // wait.
+  auto permit = permits_.ask(hold.change, header.properties, now_, channel.awaited.empty());
+  if (!permit) return false;
   message.body.reserve(body_size);
-  auto permit = permits_.ask(hold.change, header.properties, now_);
   channel.held = {number, std::move(hold), std::move(permit), Charge(buffered_bytes_, shared_.buffered_bytes, bytes)};
   if (header.body_size == 0) finish(channel);
   return true;

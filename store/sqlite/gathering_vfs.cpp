@@ -1,5 +1,8 @@
 #include "store/sqlite/gathering_vfs.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <memory>
 #include <utility>
 
@@ -10,11 +13,13 @@ namespace {
 
 // The Unix VFS cannot write 128 KiB at once.
 constexpr std::size_t kMostGathered = 120 << 10;
+constexpr int kDiskBlock = 4096;
 
 // In the memory that SQLite gives it, followed by the file of the VFS below.
 struct GatheredFile : sqlite3_file {
   std::string gathered;
   sqlite3_int64 offset = 0;
+  int descriptor = -1;   // of our own, since the VFS below keeps its to itself
   int lost = SQLITE_OK;  // a write that SQLite was told had worked has failed, so the next sync must
 
   static GatheredFile& of(sqlite3_file* file) { return *static_cast<GatheredFile*>(file); }
@@ -45,7 +50,10 @@ int write_file(sqlite3_file* raw, const void* bytes, int size, sqlite3_int64 off
   GatheredFile& file = GatheredFile::of(raw);
   const bool adjoins = offset == file.offset + std::ssize(file.gathered);
   if (!adjoins || file.gathered.size() + static_cast<std::size_t>(size) > kMostGathered) {
+    const auto flushed = std::ssize(file.gathered);
     if (const int result = file.flush(); result != SQLITE_OK) return result;
+    // A long stretch: the disk can start on it while the rest is being copied. Only a hint, so it may fail.
+    if (adjoins) sync_file_range(file.descriptor, file.offset, flushed - kDiskBlock, SYNC_FILE_RANGE_WRITE);
   }
   if (file.gathered.empty()) file.offset = offset;
   file.gathered.append(static_cast<const char*>(bytes), static_cast<std::size_t>(size));
@@ -61,6 +69,7 @@ int sync_file(sqlite3_file* raw, int flags) {
 int close_file(sqlite3_file* raw) {
   const int flushed = GatheredFile::of(raw).flush();
   const int closed = pass_down<&sqlite3_io_methods::xClose>(raw);
+  close(GatheredFile::of(raw).descriptor);  // not before, since it would drop the locks
   std::destroy_at(&GatheredFile::of(raw));
   return flushed == SQLITE_OK ? closed : flushed;
 }
@@ -95,7 +104,9 @@ GatheringVfs::GatheringVfs(const std::string& below)
     sqlite3_vfs* below_vfs = reinterpret_cast<Layer*>(vfs)->below;
     GatheredFile& file = *new (raw) GatheredFile{};
     const int result = below_vfs->xOpen(below_vfs, path, file.below(), flags, opened_flags);
-    if (file.below()->pMethods) file.pMethods = &kMethods;
+    if (!file.below()->pMethods) return result;
+    file.pMethods = &kMethods;
+    if (path) file.descriptor = open(path, O_RDONLY | O_CLOEXEC);
     return result;
   };
   sqlite3_vfs_register(&layer_.vfs, 0);

@@ -42,7 +42,7 @@ def headline(rig):
         yield rate("Accept a million, one delay", rig.hold(count=MILLION, max_ms=FAR["min_ms"])["accept_per_s"], d)
     with rig.fresh():
         yield rate("Accept one at a time", rig.hold(count=10_000, window=1)["accept_per_s"],
-                   rig.direct(count=5000, window=1)["accept_per_s"], "x direct")
+                   rig.load(rig.broker, via="plain", count=5000, window=1)["accept_per_s"], "x its synced confirm")
         yield rate("Flat out, end to end", rig.through(count=300_000, min_ms=1, max_ms=1000)["deliver_per_s"], d)
         yield rate("All due at once", rig.through(all_due_ms=5000)["deliver_per_s"], d)
         undelayed = rig.load(rig.tarry, rig.tarry, via="plain", count=300_000)
