@@ -17,6 +17,7 @@ constexpr std::size_t kCommitBytes = 1 << 20;
 constexpr auto kPeriod = 200ms;
 // An operator's next request tends to follow at once.
 constexpr auto kAfterJob = 30ms;
+constexpr auto kSettleWithin = 3ms;
 constexpr auto kRetryAfter = 500ms, kSummaryEvery = 1000ms, kIdleAfter = 2000ms;
 
 }  // namespace
@@ -81,7 +82,7 @@ void Worker::work() {
     Round round = next_round();
     const bool had_requests = !round.requests.empty();
     if (trouble_ && (round.last || Clock::now() >= retry_at_)) recover();
-    if (had_requests || (!trouble_ && !settlements_.empty())) commit(std::move(round.requests));
+    if (had_requests || Clock::now() >= settle_at(round.job || round.last)) commit(std::move(round.requests));
     if (round.job) {
       claim();
       run_job(std::move(*round.job));
@@ -95,7 +96,7 @@ void Worker::work() {
 
 Worker::Round Worker::next_round() {
   std::unique_lock lock(mutex_);
-  wake_.wait_until(lock, std::min({claim_at_, tidy_at_, report_at_}), [&] {
+  wake_.wait_until(lock, std::min({claim_at_, tidy_at_, report_at_, settle_at(false)}), [&] {
     return !requests_.empty() || !new_settlements_.empty() || new_demand_ || !jobs_.empty() || stopping_;
   });
   Round round;
@@ -112,10 +113,19 @@ Worker::Round Worker::next_round() {
   return round;
 }
 
+bool Worker::has_settlement(store::Settlement::Kind kind) const {
+  return std::ranges::count(settlements_, kind, &store::Settlement::kind) > 0;
+}
+
+// While publishers are at work, settlements ride with their next commit and need no sync of their own.
+Worker::Time Worker::settle_at(bool urgent) const {
+  if (trouble_ || settlements_.empty()) return Time::max();
+  return urgent || has_settlement(store::Settlement::Kind::kGiveBack) ? Time() : published_at_ + kSettleWithin;
+}
+
 std::vector<store::Outcome> Worker::apply_with_settlements(std::span<store::Change> changes) {
   std::vector<store::Outcome> outcomes = store_->apply(settlements_, changes);
-  const auto parks = [](const store::Settlement& one) { return one.kind == store::Settlement::Kind::kPark; };
-  if (std::ranges::any_of(settlements_, parks)) summary_at_ = {};
+  if (has_settlement(store::Settlement::Kind::kPark)) summary_at_ = {};
   settlements_.clear();
   return outcomes;
 }
@@ -156,7 +166,8 @@ void Worker::commit(std::vector<Request> requests) {
 
 void Worker::claim() {
   claim_at_ = Clock::now() + kPeriod;
-  if (pause_first_) return;
+  // Nothing may overtake a message that is being given back.
+  if (pause_first_ || has_settlement(store::Settlement::Kind::kGiveBack)) return;
   guarded([&] {
     store::Claim claim = store_->claim(demand_);
     const std::int64_t wait_us = std::min(claim.wake_at, store::kLatestDue) * 1000 - store_->now_us();

@@ -59,6 +59,8 @@ class Worker : public Access {
   void work();
   Round next_round();
   std::vector<store::Outcome> apply_with_settlements(std::span<store::Change> changes);
+  bool has_settlement(store::Settlement::Kind kind) const;
+  Time settle_at(bool urgent) const;
   void recover();
   void commit(std::vector<Request> requests);
   void claim();
