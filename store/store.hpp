@@ -1,6 +1,6 @@
 // Held messages, behind the one interface that SQLite and PostgreSQL both implement.
 // Calls are synchronous and come from one thread. What a call changes is synced to disk when it returns, or, if it
-// throws, is not done at all (or is in doubt, if a connection broke during the commit).
+// throws, is done whole or not at all: a commit whose sync or connection failed may yet turn out to be there.
 #pragma once
 
 #include <filesystem>

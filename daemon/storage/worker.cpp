@@ -96,11 +96,13 @@ void Worker::work() {
 
 Worker::Round Worker::next_round() {
   std::unique_lock lock(mutex_);
-  wake_.wait_until(lock, std::min({claim_at_, tidy_at_, report_at_, settle_at(false)}), [&] {
-    return !requests_.empty() || !new_settlements_.empty() || new_demand_ || !jobs_.empty() || stopping_;
-  });
+  const Time deadline = std::min({claim_at_, tidy_at_, report_at_, settle_at(false)});
+  const auto other_work = [&] { return !new_settlements_.empty() || new_demand_ || !jobs_.empty() || stopping_; };
+  const auto may_commit = [&] { return stopping_ || Clock::now() >= pacer_.next_commit(); };
+  if (!may_commit()) wake_.wait_until(lock, std::min(deadline, pacer_.next_commit()), other_work);
+  wake_.wait_until(lock, deadline, [&] { return !requests_.empty() || other_work(); });
   Round round;
-  for (std::size_t bytes = 0; !requests_.empty() && bytes < kCommitBytes; requests_.pop_front())
+  for (std::size_t bytes = 0; !requests_.empty() && bytes < kCommitBytes && may_commit(); requests_.pop_front())
     bytes += round.requests.emplace_back(std::move(requests_.front())).bytes;
   std::ranges::move(new_settlements_, std::back_inserter(settlements_));
   new_settlements_.clear();
@@ -153,6 +155,7 @@ void Worker::commit(std::vector<Request> requests) {
     else
       std::ranges::move(request.changes, std::back_inserter(applied.changes));
   }
+  if (!requests.empty()) pacer_.note_commit(start, applied.changes.size());
   if (!trouble_) guarded([&] { applied.outcomes = apply_with_settlements(applied.changes); });
   const bool ok = !trouble_;
   if (requests.empty()) return;

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "daemon/storage/access.hpp"
+#include "daemon/storage/pacer.hpp"
 #include "daemon/storage/report.hpp"
 
 namespace tarry::storage {
@@ -85,6 +86,7 @@ class Worker : public Access {
   // The store's thread's.
   std::vector<store::Settlement> settlements_;
   store::Demand demand_;
+  Pacer pacer_;
   bool pause_first_;
   std::optional<std::string> trouble_ = "not tried yet";
   Time claim_at_, tidy_at_, tidied_at_, retry_at_, report_at_, summary_at_, published_at_;

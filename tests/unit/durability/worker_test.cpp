@@ -2,6 +2,7 @@
 #include "daemon/storage/worker.hpp"
 
 #include <atomic>
+#include <utility>
 
 #include "tests/unit/durability/disk.hpp"
 #include "tests/unit/store/rig.hpp"
@@ -87,6 +88,31 @@ TEST_CASE_FIXTURE(Running, "worker: a yes follows the sync, and after a failure 
   run_until([&] { return writable; });
   CHECK(apply(put("later", store::kLatestDue)));
   CHECK(after_power_cut() == Strings{"later"});
+}
+
+// Runs ten seconds of commits that take 200 µs. `messages` says how many came in the time since the last one.
+std::pair<int, std::size_t> commits_and_messages(
+    const std::function<std::size_t(std::chrono::microseconds)>& messages) {
+  using namespace std::chrono_literals;
+  Pacer pacer;
+  std::pair<int, std::size_t> total;
+  for (auto now = Pacer::Time(1h); now < Pacer::Time(1h + 10s); ++total.first) {
+    const auto last = std::exchange(now, std::max(now + 200us, pacer.next_commit()));
+    const std::size_t count = messages(std::chrono::duration_cast<std::chrono::microseconds>(now - last));
+    pacer.note_commit(now, count);
+    total.second += count;
+  }
+  return total;
+}
+
+TEST_CASE("pacer: publishers that do not wait for confirms share syncs") {
+  const auto [commits, messages] = commits_and_messages([](auto since) { return since.count() / 200; });
+  CHECK(messages >= 50'000);
+  CHECK(commits < 11'500);
+}
+
+TEST_CASE("pacer: a publisher that waits for each confirm is not slowed") {
+  CHECK(commits_and_messages([](auto) { return 1; }).second > 49'000);
 }
 
 }  // namespace
