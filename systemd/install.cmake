@@ -7,6 +7,20 @@ install(FILES ${here}/tmpfiles.conf DESTINATION lib/tmpfiles.d RENAME tarry.conf
 install(FILES config/tarry.yaml ${here}/monitoring/alerts.yaml ${here}/monitoring/grafana.json DESTINATION share/tarry)
 install(DIRECTORY docs/ DESTINATION share/doc/tarry)
 
+# These are built into the program, and their licences ask that their notices go with it. Like the code itself, the
+# notices come from the system's packages.
+foreach(package libabsl-dev libcli11-dev libjs-chart.js)
+  find_file(TARRY_NOTICE_${package} copyright PATHS /usr/share/doc/${package} NO_DEFAULT_PATH
+            DOC "The licence of ${package}" REQUIRED)
+  install(FILES ${TARRY_NOTICE_${package}} DESTINATION share/doc/tarry/licenses RENAME ${package}.txt)
+endforeach()
+# Chart.js bundles a library whose holder only its banners name.
+file(STRINGS ${TARRY_CHART_JS} banners REGEX "^ \\* ")
+list(JOIN banners "\n" banners)
+file(WRITE ${PROJECT_BINARY_DIR}/generated/chart.js-holders.txt
+     "The dashboard contains these, under the terms in libjs-chart.js.txt:\n${banners}\n")
+install(FILES ${PROJECT_BINARY_DIR}/generated/chart.js-holders.txt DESTINATION share/doc/tarry/licenses)
+
 configure_file(${here}/tarry.1 generated/tarry.1 COPYONLY)
 file(ARCHIVE_CREATE OUTPUT ${PROJECT_BINARY_DIR}/generated/tarry.1.gz PATHS ${PROJECT_BINARY_DIR}/generated/tarry.1
      FORMAT raw COMPRESSION GZip)

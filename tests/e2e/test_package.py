@@ -36,6 +36,8 @@ def test_the_package_installs_runs_the_main_job_and_leaves_the_data_when_purged(
     dpkg(root, "--install", package)
     config, data = root / "etc/tarry/tarry.yaml", root / "var/lib/tarry"
     enabled = root / "etc/systemd/system/multi-user.target.wants/tarry.service"
+    notices = "".join(file.read_text() for file in (root / "usr/share/doc/tarry/licenses").iterdir())
+    assert all(words in notices for words in ("Chart.js Contributors", "Kurkela", "Permission is hereby granted"))
     assert "ExecStart=/usr/bin/tarry run\n" in (root / "usr/lib/systemd/system/tarry.service").read_text()
     assert re.search(r"^tarry:", (root / "etc/passwd").read_text(), re.M)
     assert config.parent.stat().st_mode & 0o777 == 0o750
