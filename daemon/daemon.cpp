@@ -18,6 +18,7 @@
 #include "daemon/text.hpp"
 #include "daemon/version.hpp"
 #include "store/open.hpp"
+#include "store/postgres/connection.hpp"
 
 namespace tarry {
 namespace {
@@ -26,8 +27,8 @@ using config::Settings;
 
 constexpr Millis kTickMs = 200;
 constexpr Millis kStopMs = 8000;
-// A store's thread that has said nothing for this long is stuck, and systemd's watchdog should find out.
-constexpr Millis kStoreStuckMs = 60'000;
+// When the store's thread has said nothing for this long, /readyz tells of it, and then systemd's watchdog.
+constexpr Millis kStoreSlowMs = 10'000, kStoreStuckMs = 60'000;
 
 std::unique_ptr<store::Store> open_store(const Settings& settings) {
   prepare_data_dir(settings.data_dir);
@@ -124,6 +125,10 @@ class Daemon {
 
   Health health() const {
     Health health = store_health_;
+    if (net::steady_ms() - reported_at_ > kStoreSlowMs) {
+      health.store_writable = false;
+      health.store_error = "the store has not answered for 10 s";
+    }
     releaser_.describe(health);
     health.client_connections = proxy_.connections();
     return health;
@@ -241,6 +246,14 @@ class Daemon {
 };
 
 }  // namespace
+
+void check_usable(const Settings& settings) {
+  if (settings.tls) std::ignore = net::TlsContext(*settings.tls);
+  std::ignore = net::TlsContext(settings.upstream_tls);
+  for (const auto& file : {settings.upstream_password_file, settings.store_password_file})
+    if (!file.empty()) config::read_password(file);
+  if (!settings.postgres_url.empty()) store::postgres::check_url(settings.postgres_url);
+}
 
 void run_daemon(const std::function<Settings()>& load, bool paused) {
   Settings settings = load();

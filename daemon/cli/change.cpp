@@ -24,7 +24,7 @@ std::string describe_edit(const std::string& verb, const json::object& total) {
     if (total.contains(name) && total.at(name) != 0)
       text += fmt::format("{}: {}\n", what, count_of(number_of(total.at(name)), "message"));
   };
-  note("in_flight", "not " + done + ", being already on the way to the broker");
+  note("in_flight", "not " + done + ", being already on the way to the broker, or gone");
   note("already_due", "already due");
   note("paused", "held by a pause until `tarry resume`");
   return text;

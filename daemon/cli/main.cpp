@@ -48,8 +48,15 @@ constexpr std::array<Flag, 11> kFilters{{
     {"body_contains", "TEXT", "Only if the body has this text (scans)"},
 }};
 
+// An error quotes the arguments that are not known, and a URL among them may hold a password.
+std::string without_logins(std::string text) {
+  const std::size_t start = text.find("://"), end = text.rfind('@');
+  return end == std::string::npos || start > end ? text : text.replace(start, end - start, "://...");
+}
+
 int check(const config::Settings& settings, bool upstream_too) {
   for (const std::string& warning : config::warnings(settings)) complain("warning: " + warning);
+  check_usable(settings);
   print("the configuration is valid\n");
   if (!upstream_too) return 0;
   int status = 0;
@@ -82,7 +89,7 @@ class CommandLine {
     } catch (const CLI::Success& asked) {
       return app_.exit(asked);
     } catch (const CLI::ParseError& error) {
-      complain(error.what());
+      complain(without_logins(error.what()));
       complain("Run with --help for more.");
       return 2;
     }

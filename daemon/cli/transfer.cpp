@@ -65,15 +65,22 @@ class Importer {
 
   // Takes at most kBatchBytes.
   void take(std::string_view piece) {
+    // Of a line that is too long only the end is sent, so that the numbers stay right.
+    if (skipping_) piece.remove_prefix(std::min(piece.find('\n'), piece.size()));
     const std::size_t end = piece.rfind('\n');
     if (end != std::string_view::npos) {
+      skipping_ = false;
       held_ += piece.substr(0, end + 1);
       send();
       piece.remove_prefix(end + 1);
     }
     held_ += piece;
-    if (held_.size() + kBatchBytes > max_bytes_)
-      throw std::runtime_error(fmt::format("{}: line {}: too long for a message of max_message_size", name_, line_));
+    if (held_.size() + kBatchBytes <= max_bytes_) return;
+    progress_.clear();
+    complain(fmt::format("{}: line {}: too long for a message of max_message_size", name_, line_));
+    ++refused_;
+    held_.clear();
+    skipping_ = true;
   }
 
   void send() {
@@ -107,6 +114,7 @@ class Importer {
   const Command& command_;
   std::string name_;
   std::size_t max_bytes_;
+  bool skipping_ = false;
   std::string held_;  // the start of a line
   std::int64_t line_ = 1, imported_ = 0, already_stored_ = 0, refused_ = 0, problems_ = 0;
   Progress progress_;
@@ -136,7 +144,7 @@ int export_messages(const Command& command) {
     return exporter.finish();
   }
   if (!command.query.empty()) throw std::runtime_error("export --offline takes no filters");
-  if (!command.settings.postgres_url.empty())
+  if (!command.settings.postgres_url.empty() && !exists(command.settings.data_dir / "tarry.db"))
     throw std::runtime_error("export --offline reads a SQLite store: for PostgreSQL, export from any running tarry");
   store::salvage_sqlite(
       command.settings.data_dir, [&](const store::Message& message) { exporter.take(http::write_line(message)); },

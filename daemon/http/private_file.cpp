@@ -22,7 +22,11 @@ void PrivateFile::write(std::string_view bytes) {
     const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
     check(written > 0);
     bytes.remove_prefix(static_cast<std::size_t>(written));
+    unflushed_ += written;
   }
+  if (unflushed_ < 1 << 20) return;
+  unflushed_ = 0;
+  check(fdatasync(descriptor_) == 0);  // as it goes, or a large file would hold up the store's syncs at its end
 }
 
 void PrivateFile::commit() {

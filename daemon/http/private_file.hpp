@@ -25,6 +25,7 @@ class PrivateFile {
   std::filesystem::path path_;
   std::string draft_;
   int descriptor_;
+  std::int64_t unflushed_ = 0;
 };
 
 }  // namespace tarry::http

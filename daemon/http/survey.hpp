@@ -31,12 +31,15 @@ class Surveyor {
   const Survey& take();
 
  private:
+  const std::map<store::Lane, std::int64_t>& count_overdue(store::Store& store);
   bool collect(std::chrono::milliseconds patience);
 
   Bridge& bridge_;
   bool count_overdue_;
   Survey known_;
-  Survey asked_;  // the store's thread has it until asking_ ends
+  Survey asked_;                                 // the store's thread has it until asking_ ends
+  std::map<store::Lane, std::int64_t> overdue_;  // and these two always
+  std::chrono::steady_clock::time_point recount_at_;
   std::shared_ptr<const Bridge::Call> asking_;
 };
 

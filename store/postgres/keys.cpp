@@ -7,12 +7,13 @@ using Kind = Change::Kind;
 
 struct Planner {
   std::unordered_map<std::string, KeyHolder> holders;
-  std::map<Id, Address> stored;
+  Located stored;
   Plan plan;
 
   Outcome take(const Change& change, std::size_t index) {
     const Message& message = change.message;
-    if (change.kind == Kind::kRestore && stored.contains(message.id)) return Outcome::kAlreadyStored;
+    const std::pair name(change.kind == Kind::kRestore ? lane_id(*message.lane) : 0, message.id);
+    if (change.kind == Kind::kRestore && stored.contains(name)) return Outcome::kAlreadyStored;
 
     const std::string key = message.key.empty() ? "" : scoped_key(message);
     bool displaced = false;
@@ -30,13 +31,13 @@ struct Planner {
     if (change.kind == Kind::kCancel) return displaced ? Outcome::kCancelled : Outcome::kMissed;
 
     plan.inserted[index] = &message;
-    if (change.kind == Kind::kRestore) stored.try_emplace(message.id);
-    if (!key.empty()) holders[key] = {.address = {.position = message.position()}, .change = index};
+    if (change.kind == Kind::kRestore) stored.try_emplace(name);
+    if (!key.empty()) holders[key] = {.address = {.lane = name.first, .position = message.position()}, .change = index};
     return displaced ? Outcome::kReplaced : Outcome::kStored;
   }
 
   void remove(const KeyHolder& holder) {
-    stored.erase(holder.address.position.id);
+    stored.erase({holder.address.lane, holder.address.position.id});
     if (holder.change)
       plan.inserted[*holder.change] = nullptr;
     else
@@ -46,8 +47,7 @@ struct Planner {
 
 }  // namespace
 
-Plan plan_changes(std::span<const Change> changes, std::unordered_map<std::string, KeyHolder> holders,
-                  std::map<Id, Address> stored) {
+Plan plan_changes(std::span<const Change> changes, std::unordered_map<std::string, KeyHolder> holders, Located stored) {
   Planner planner{std::move(holders), std::move(stored)};
   planner.plan.inserted.resize(changes.size());
   for (std::size_t i = 0; i < changes.size(); ++i) planner.plan.outcomes.push_back(planner.take(changes[i], i));

@@ -20,7 +20,6 @@ struct Plan {
 };
 
 // `holders` is by scoped key. `stored` has the ids to be restored that are there already.
-Plan plan_changes(std::span<const Change> changes, std::unordered_map<std::string, KeyHolder> holders,
-                  std::map<Id, Address> stored);
+Plan plan_changes(std::span<const Change> changes, std::unordered_map<std::string, KeyHolder> holders, Located stored);
 
 }  // namespace tarry::store::postgres

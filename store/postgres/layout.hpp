@@ -1,6 +1,8 @@
 // The tables, and the byte strings that they are ordered by.
 #pragma once
 
+#include <map>
+
 #include "store/postgres/connection.hpp"
 
 namespace tarry::store::postgres {
@@ -27,6 +29,9 @@ struct Address {
   bool moved() const { return parked || position.due != position.id.first_due; }
   auto operator<=>(const Address&) const = default;
 };
+
+// By lane too, since an import can copy a message to another exchange.
+using Located = std::map<std::pair<LaneId, Id>, Address>;
 
 // The part of an address that orders messages across lanes.
 std::string position_bytes(const Position& position);

@@ -113,7 +113,7 @@ class PostgresStore final : public Store {
     session_.begin(locks);
     Writes writes(session_);
     const IdSet ended = leases_.settle(settlements, writes);
-    std::map<Id, Address> stored;
+    Located stored;
     locate(session_, restored, stored);
     auto holders = read_holders(keys, ended);
     if (!restored.empty()) session_.wait();
@@ -149,7 +149,7 @@ class PostgresStore final : public Store {
       scanned.push_back(&message);
     }
     session_.begin(locks);
-    std::map<Id, Address> stored;
+    Located stored;
     IdSet peer_flights;
     locate(session_, scanned, stored);
     read_peer_flights(session_, peer_flights);
@@ -159,7 +159,7 @@ class PostgresStore final : public Store {
     Array removed;
     std::size_t edited = 0;
     for (const Message& message : messages) {
-      const auto found = stored.extract(message.id);
+      const auto found = stored.extract({lane_id(*message.lane), message.id});
       if (!found) continue;
       const Address& address = found.mapped();
       const bool in_flight = peer_flights.contains(message.id) || leases_.flights().contains(message.id);

@@ -143,7 +143,7 @@ void read_messages(Session& session, const Array& addresses, const LaneNames& la
                [&, bodies](Row row) { messages.push_back(read_message(row, lanes, bodies)); });
 }
 
-void locate(Session& session, std::span<const Message* const> messages, std::map<Id, Address>& found) {
+void locate(Session& session, std::span<const Message* const> messages, Located& found) {
   if (messages.empty()) return;
   Array places, ids;
   for (const Message* message : messages) {
@@ -152,7 +152,7 @@ void locate(Session& session, std::span<const Message* const> messages, std::map
   }
   session.send(kLocate, {places, ids}, [&](Row row) {
     const Address address = Address::from_bytes(row.bytes());
-    found.emplace(address.position.id, address);
+    found.emplace(std::pair(address.lane, address.position.id), address);
   });
 }
 

@@ -17,7 +17,7 @@ void read_pauses(Session& session, std::set<Scope>& pauses);
 void read_messages(Session& session, const Array& addresses, const LaneNames& lanes, bool bodies,
                    std::vector<Message>& messages);
 // Where those that are stored are now. Only their lanes and ids count.
-void locate(Session& session, std::span<const Message* const> messages, std::map<Id, Address>& found);
+void locate(Session& session, std::span<const Message* const> messages, Located& found);
 // What other living sidecars have in flight.
 void read_peer_flights(Session& session, IdSet& ids);
 

@@ -1,9 +1,11 @@
 #include "store/sqlite/backup.hpp"
 
+#include <fcntl.h>
+
 namespace tarry::store::sqlite {
 
 FileBackup::FileBackup(Database& source, const std::filesystem::path& file, std::shared_ptr<void> running)
-    : running_(std::move(running)), copy_(file, "") {
+    : running_(std::move(running)), copy_(file, ""), file_(std::fopen(file.c_str(), "rbe"), std::fclose) {
   // Whoever keeps the copy syncs it.
   copy_.script("PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF;");
   backup_.reset(sqlite3_backup_init(copy_.handle(), "main", source.handle(), "main"));
@@ -11,10 +13,12 @@ FileBackup::FileBackup(Database& source, const std::filesystem::path& file, std:
 }
 
 bool FileBackup::step() {
-  constexpr int kPages = 256;
+  constexpr int kPages = 128;
   const int result = sqlite3_backup_step(backup_.get(), kPages);
   if (result != SQLITE_OK && result != SQLITE_DONE)
     throw Unavailable(std::string("the backup failed: ") + sqlite3_errstr(result));
+  // Slice by slice, or gigabytes would gather in memory and then hold up the store's own syncs all at once.
+  if (file_) sync_file_range(fileno(file_.get()), 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE);
   return result == SQLITE_DONE;
 }
 

@@ -15,6 +15,7 @@ class FileBackup : public Store::Backup {
  private:
   std::shared_ptr<void> running_;
   Database copy_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;  // the copy again
   std::unique_ptr<sqlite3_backup, int (*)(sqlite3_backup*)> backup_{nullptr, sqlite3_backup_finish};
 };
 

@@ -134,7 +134,7 @@ std::optional<Ref> Contents::locate(const Shelf& shelf, const Position& position
 
 std::optional<Ref> Contents::find(const Id& id, const Scope& scope) {
   for (const Ref& ref : find_names(Name::of_id(id), Name::of_id(id)))
-    if (ref.position.id == id) return ref;
+    if (ref.position.id == id && scope.covers(*shelves_.at(ref.shelf).lane)) return ref;
   for (const auto& [shelf_id, shelf] : shelves_.all())
     if (scope.covers(*shelf.lane))
       if (const auto ref = locate(shelf, {id.first_due, id})) return ref;

@@ -1,9 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <utility>
+#include <vector>
 
-#include "store/flights.hpp"
 #include "store/sqlite/entry.hpp"
 
 namespace tarry::store::sqlite {
@@ -11,8 +12,8 @@ namespace tarry::store::sqlite {
 // Keeps the first `limit` of the messages that it is offered, in any order, from a range of positions.
 class Earliest {
  public:
-  Earliest(const Position& from, const Position& end, std::size_t limit, const Flights* skipped = nullptr)
-      : from_(from), end_(end), limit_(limit), skipped_(skipped) {}
+  Earliest(const Position& from, const Position& end, std::size_t limit, std::function<bool(const Id&)> skips = nullptr)
+      : from_(from), end_(end), limit_(limit), skips_(std::move(skips)) {}
 
   const Position& from() const { return from_; }
   // Nothing at or after this is wanted. It falls as offers come.
@@ -21,7 +22,7 @@ class Earliest {
   // Returns false if this position, and so any later one, is not wanted.
   bool offer(const Ref& ref) {
     if (ref.position >= end_ || limit_ == 0) return false;
-    if (ref.position < from_ || (skipped_ && skipped_->contains(ref.position.id))) return true;
+    if (ref.position < from_ || (skips_ && skips_(ref.position.id))) return true;
     found_.push_back(ref);
     if (found_.size() == limit_ || found_.size() > limit_ + limit_ / 4) trim();
     return true;
@@ -44,7 +45,7 @@ class Earliest {
 
   Position from_, end_;
   std::size_t limit_;
-  const Flights* skipped_;
+  std::function<bool(const Id&)> skips_;
   std::vector<Ref> found_;
 };
 

@@ -2,6 +2,8 @@
 // in due order is a merge, and both writing and reading touch neighbouring pages.
 #pragma once
 
+#include <map>
+
 #include "store/sqlite/block.hpp"
 #include "store/sqlite/database.hpp"
 #include "store/sqlite/earliest.hpp"

@@ -5,6 +5,7 @@
 #include <absl/container/btree_set.h>
 
 #include <deque>
+#include <map>
 
 #include "store/sqlite/database.hpp"
 #include "store/sqlite/earliest.hpp"

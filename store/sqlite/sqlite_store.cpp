@@ -48,11 +48,13 @@ class SqliteStore : public Store {
       if (claim.messages.empty()) throw;  // else they would stay in flight with nobody to settle them
       claim.wake_at = now;
     }
-    file_.keep_log_short(claim.wake_at < now + 1000 || !flights_.all().empty());
+    releasing_ = claim.wake_at < now + 1000 || !flights_.all().empty();
+    file_.keep_log_short(releasing_);
     return claim;
   }
 
-  bool tidy(bool idle) override {
+  bool tidy(bool no_publishes) override {
+    const bool idle = no_publishes && !releasing_;
     contents();
     if (upkeep_->wanted(idle)) {
       transact([&](Writes&) { upkeep_->step(idle); });
@@ -63,7 +65,8 @@ class SqliteStore : public Store {
     if (file_.shrink(idle)) return true;
     const Millis now = now_us() / 1000;
     if (!upkeep_->merge_wanted(idle, now)) return false;
-    transact([&](Writes&) { upkeep_->merge(now); });
+    transact([&](Writes&) { upkeep_->merge(); });
+    upkeep_->note_merge_time(now, now_us() / 1000);
     return idle;
   }
 
@@ -184,11 +187,14 @@ class SqliteStore : public Store {
     if (!room.any()) return room.opens_at;
 
     const auto limit = static_cast<std::size_t>(room.messages);
-    Earliest due(shelf.unclaimed, {now + 1, {}}, limit, &flights_);
+    Earliest due(shelf.unclaimed, {now + 1, {}}, limit, flies_from(shelf));
     contents().collect(shelf, due);
     const std::vector<Ref> refs = due.take();
-    std::vector<Message> messages = contents().read(refs, true, static_cast<std::size_t>(room.bytes));
+    // An import can copy a message to another exchange, id and all. The two take turns.
+    const auto copy = std::ranges::find_if(refs, [&](const Ref& ref) { return flights_.contains(ref.position.id); });
+    std::vector<Message> messages = contents().read({refs.begin(), copy}, true, static_cast<std::size_t>(room.bytes));
     const bool more_due = refs.size() == limit || messages.size() < refs.size();
+    if (more_due && messages.empty()) return kNever;
     shelf.unclaimed = more_due ? messages.back().position().next() : first_after(shelf, now);
 
     for (Message& message : messages) {
@@ -202,8 +208,15 @@ class SqliteStore : public Store {
     return left.any() ? now : left.opens_at;
   }
 
+  std::function<bool(const Id&)> flies_from(const Shelf& shelf) const {
+    return [&](const Id& id) {
+      const Flights::Flight* flight = flights_.find(id);
+      return flight && (flight->lane == shelf.lane || *flight->lane == *shelf.lane);
+    };
+  }
+
   Position first_after(const Shelf& shelf, Millis now) {
-    Earliest first({now + 1, {}}, {kNever, {}}, 1, &flights_);
+    Earliest first({now + 1, {}}, {kNever, {}}, 1, flies_from(shelf));
     contents().collect(shelf, first);
     const std::vector<Ref> found = first.take();
     return found.empty() ? Position{kNever, {}} : found.front().position;
@@ -228,6 +241,7 @@ class SqliteStore : public Store {
   IdSource ids_;
   ShelfId last_served_ = 0;
   bool has_failed_ = false;
+  bool releasing_ = false;                                   // now, or within a second
   std::shared_ptr<void> backups_ = std::make_shared<int>();  // each running backup holds a share
 };
 

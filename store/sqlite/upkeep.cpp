@@ -32,13 +32,17 @@ void Upkeep::step(bool idle) {
 }
 
 bool Upkeep::merge_wanted(bool idle, Millis now) const {
-  constexpr Millis kBusyPauseMs = 1000;
-  if (!idle && std::abs(now - merged_at_) < kBusyPauseMs) return false;
+  if (!idle && std::abs(now - merged_at_) < merge_pause_ms_) return false;
   return merge_ || std::cmp_greater_equal(contents_.heap().blocks_added() - blocks_seen_, fan_in());
 }
 
-void Upkeep::merge(Millis now) {
-  merged_at_ = now;
+// Few enough releases wait for a merge that it stays out of the 99th percentile.
+void Upkeep::note_merge_time(Millis start, Millis end) {
+  merged_at_ = end;
+  merge_pause_ms_ = std::clamp<Millis>(300 * (end - start), 200, 60'000);
+}
+
+void Upkeep::merge() {
   if (!merge_) {
     merge_.emplace(database_, contents_, fan_in());
     blocks_seen_ = contents_.heap().blocks_added();

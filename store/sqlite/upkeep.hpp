@@ -17,7 +17,8 @@ class Upkeep {
   void step(bool idle);
   // Merging can wait, so it goes at full speed only while the store is idle.
   bool merge_wanted(bool idle, Millis now) const;
-  void merge(Millis now);
+  void merge();
+  void note_merge_time(Millis start, Millis end);
   // Upkeep is for quiet moments. With none, each commit does a share in proportion to what it adds.
   void keep_up();
 
@@ -37,7 +38,7 @@ class Upkeep {
   std::optional<Sweep> sweep_;
   std::optional<Merge> merge_{std::in_place, database_, contents_, fan_in()};
   std::int64_t blocks_seen_ = 0;
-  Millis merged_at_ = 0;
+  Millis merged_at_ = 0, merge_pause_ms_ = 0;
   std::size_t inbox_weight_seen_ = 0, names_weight_seen_ = 0;
   std::size_t sweep_owed_ = 0, flush_owed_ = 0;
 };

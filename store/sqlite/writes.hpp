@@ -1,5 +1,6 @@
 #pragma once
 
+#include "store/flights.hpp"
 #include "store/sqlite/contents.hpp"
 
 namespace tarry::store::sqlite {

@@ -30,7 +30,7 @@ def main(stack):
     parser.add_argument("suites", nargs="*", choices=known, default="headline")
     parser.add_argument("--upstream")
     parser.add_argument("--vhost", default="/")
-    parser.add_argument("--postgres", nargs="?", const="throwaway")
+    parser.add_argument("--postgres", action="store_true")
     parser.add_argument("--scale", type=float, default=1)
     parser.add_argument("--plot")
     flags = parser.parse_args()
@@ -42,12 +42,12 @@ def main(stack):
         stack.callback(broker.close)
         broker.start()
         flags.upstream = broker.url
-    if flags.postgres == "throwaway":
-        postgres = PostgreSQL()
+    postgres = PostgreSQL() if flags.postgres else None
+    if postgres:
         stack.callback(postgres.close)
-        flags.postgres = postgres.start().url
+        postgres.start()
 
-    rig = Rig(directory, flags.upstream, flags.vhost, flags.postgres, flags.scale)
+    rig = Rig(directory, flags.upstream, flags.vhost, postgres, flags.scale)
     for name in [flags.suites] if isinstance(flags.suites, str) else flags.suites:
         print(f"\n{name}" + ("" if flags.scale == 1 else f", with {flags.scale} times the messages that it names"))
         for workload, figure, beside in known[name](rig):

@@ -13,16 +13,18 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from throwaway import free_port, spawn
+from throwaway_postgres import program
 
 BUILD = Path(__file__).parents[2] / "build"
 FAR = {"min_ms": 3_600_000, "max_ms": 86_400_000}
 STEADY = {"count": 50_000, "rate": 5000, "min_ms": 500, "max_ms": 3000}
+EMPTY_SCHEMA = "SET client_min_messages = error; DROP SCHEMA IF EXISTS bench CASCADE; CREATE SCHEMA bench; CHECKPOINT"
 
 
 class Rig:
-    def __init__(self, directory, broker_url, vhost, postgres_url, scale):
+    def __init__(self, directory, broker_url, vhost, postgres, scale):
         self.directory, self.broker, self.vhost = directory, broker_url, vhost
-        self.postgres, self.scale = postgres_url, scale
+        self.postgres, self.scale = postgres, scale
         self.port, self.http_port = free_port(), free_port()
         self.login = urlsplit(broker_url).netloc.rpartition("@")[0] or "guest:guest"
         self.tarry = f"amqp://{self.login}@127.0.0.1:{self.port}"
@@ -35,11 +37,12 @@ class Rig:
         """A tarry with an empty store."""
         self.config.write_text(f"listen: 127.0.0.1:{self.port}\nhttp: 127.0.0.1:{self.http_port}\n"
                                f"data_dir: {self.data}\n{settings}\n")
+        if self.postgres:
+            self.store = self.postgres.url + "?options=-csearch_path%3Dbench"
+            subprocess.run([program("psql"), "--quiet", self.postgres.url, "-c", EMPTY_SCHEMA], check=True)
         self.start()
         try:
             yield
-            if self.postgres:
-                self.cli("cancel", "--all")
         finally:
             self.kill()
             shutil.rmtree(self.data)
@@ -48,7 +51,7 @@ class Rig:
     def start(self):
         """Returns the seconds until it is ready."""
         started = time.monotonic()
-        secrets = {"TARRY_UPSTREAM": self.broker, **({"TARRY_STORE": self.postgres} if self.postgres else {})}
+        secrets = {"TARRY_UPSTREAM": self.broker, **({"TARRY_STORE": self.store} if self.postgres else {})}
         log = self.directory / "tarry.log"
         self.process = spawn([BUILD / "tarry", "run", "--config", self.config], log, {**os.environ, **secrets})
         while time.monotonic() - started < 60 and self.process.poll() is None:
@@ -109,5 +112,5 @@ class Rig:
 def finish(load):
     output = load.communicate()[0]
     if load.returncode:
-        raise RuntimeError(f"a message was lost, nacked or early, or the run timed out: {output.decode()}")
+        raise RuntimeError(f"a message was lost, nacked, early or repeated, or the run timed out: {output.decode()}")
     return json.loads(output)

@@ -146,7 +146,7 @@ class Run {
     last_delivery_us_ = elapsed_us();
     first_due_us_ = std::min(first_due_us_, stamp.due_us);
     late_us_.push_back(last_delivery_us_ - stamp.due_us);
-    early_ += late_us_.back() < -1000;  // the broker's own TTL clock rounds down
+    early_ += late_us_.back() < (workload_.via == "ttl" ? -1000 : 0);  // the broker's own TTL clock rounds down
   }
 
   void tick() {
@@ -158,7 +158,7 @@ class Run {
     const bool done =
         std::ssize(confirm_us_) == workload_.count && (!consumer_ || std::ssize(late_us_) == workload_.count);
     if (!done && elapsed_us() < workload_.limit_s * 1'000'000) return;
-    complete_ = done && early_ == 0;
+    complete_ = done && early_ == 0 && duplicates_ == 0;
     over_ = true;
     report();
     consumer_.reset();

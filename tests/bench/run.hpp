@@ -4,7 +4,7 @@
 
 namespace tarry::bench {
 
-// Prints one line of JSON. Returns whether every message was confirmed and, with a consumer, arrived and none early.
+// Prints one line of JSON. Returns whether every message was confirmed and, with a consumer, arrived once, not early.
 bool run(const Workload& workload);
 
 }  // namespace tarry::bench

@@ -163,10 +163,12 @@ def backlog(rig, points):
         yield "Ready after kill -9", f"{rig.start():.2f} s", ""
         for name, ms in requests_ms(rig).items():
             yield "Request: " + name, f"{ms:.1f} ms", f"{ms / few[name]:.1f} x that with a thousand pending"
-        for chore in (["list", "--body-contains", "nothing has this"], ["export"], ["backup", rig.directory / "backup"],
-                      ["cancel", "--due-after", "30m"]):
+        for chore in (["list", "--body-contains", "nothing has this"], ["export"], ["cancel", "--due-after", "30m"],
+                      ["backup", rig.directory / "backup"]):
             running = subprocess.Popen(rig.command(*chore), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
             steady = rig.through(**{**STEADY, "count": 25_000})
+            if running.poll():
+                raise RuntimeError(f"tarry {chore[0]} failed")
             yield late("Lateness during " + chore[0], steady, "" if running.poll() is None else "it ended first")
             running.terminate()
             running.wait()

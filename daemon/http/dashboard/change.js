@@ -16,7 +16,7 @@ byId("change-close").onclick = () => dialog.close();
 function outcome(verb, total) {
   return [
     `${VERBS[verb].done} ${countOf(total.changed, "message")}.`,
-    total.in_flight && `Already on the way to the broker, and not changed: ${number(total.in_flight)}.`,
+    total.in_flight && `Already on the way to the broker or gone, and not changed: ${number(total.in_flight)}.`,
     total.already_due && `Already due: ${number(total.already_due)}.`,
     total.paused && `Held by a pause until it is lifted: ${number(total.paused)}.`,
   ];

@@ -103,6 +103,22 @@ TEST_CASE("store: counts follow the messages") {
   CHECK(rig->store().count_by_minute(now, now + kMinute) == Minutes{{now, 1}});
 }
 
+TEST_CASE("store: a message that is restored under another exchange is a copy, and both are released") {
+  const auto rig = each_store();
+  Change original{Change::Kind::kRestore, put("original", rig->now()).message};
+  Change copy{Change::Kind::kRestore, put("copy", rig->now(), "", {"/", "renamed", ""}).message};
+  original.message.id = copy.message.id = {1, 7, rig->now() - 1};
+  CHECK(rig->apply({original}) == Outcomes{kStored});
+  CHECK(rig->apply({copy, original}) == Outcomes{kStored, kAlreadyStored});
+  for (int turn = 0; turn < 2; ++turn) {
+    rig->store().summary();
+    const std::vector<Message> claimed = rig->claim();
+    CHECK(claimed.size() == 1);
+    settle(rig->store(), claimed);
+  }
+  CHECK(rig->listed().empty());
+}
+
 TEST_CASE("store: a restore keeps id and state, and a second one changes nothing") {
   const auto rig = each_store();
   const auto restore = [&](const std::string& body, std::int64_t stamp, const std::string& key) {
