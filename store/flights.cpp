@@ -54,6 +54,11 @@ void Flights::add(const Id& id, const Flight& flight) {
   if (const auto bucket = buckets_.find(flight.lane->route); bucket != buckets_.end()) bucket->second.tokens -= 1;
 }
 
+void Flights::refund_if_stale(const Message& message, Millis now) {
+  if (!message.is_stale(now)) return;
+  if (const auto bucket = buckets_.find(message.lane->route); bucket != buckets_.end()) bucket->second.tokens += 1;
+}
+
 void Flights::put_back(const Id& id, const Flight& flight) {
   if (flights_.try_emplace(id, flight).second) count(*flight.lane, {1, flight.bytes});
 }

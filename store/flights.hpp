@@ -11,7 +11,7 @@ class Flights {
  public:
   // A lane's window keeps its backlog from queueing in front of other lanes; a vhost's bounds memory.
   static constexpr Tally kLaneWindow{1024, 4 << 20};
-  static constexpr Tally kVhostWindow{4096, 16 << 20};
+  static constexpr Tally kVhostWindow{8192, 16 << 20};
 
   struct Flight {
     std::shared_ptr<const Lane> lane;
@@ -29,6 +29,8 @@ class Flights {
   Room room(const Lane& lane, const Demand& demand, Millis now);
   void add(const Message& message);
   void add(const Id& id, const Flight& flight);
+  // A stale message will be parked and not sent, so it gives back its share of its route's rate.
+  void refund_if_stale(const Message& message, Millis now);
   // Returns the flight, if there was one, so that put_back can undo this.
   std::optional<Flight> remove(const Id& id);
   void put_back(const Id& id, const Flight& flight);

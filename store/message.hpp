@@ -43,6 +43,7 @@ struct Message {
 
   Position position() const { return {due, id}; }
   Millis scheduled() const { return failures.attempts ? failures.scheduled : due; }
+  bool is_stale(Millis now) const { return rules().max_lateness_ms && now - scheduled() > rules().max_lateness_ms; }
   // Roughly what it takes in memory.
   std::size_t footprint() const { return sizeof(Message) + routing_key.size() + properties.size() + body.size(); }
   const Policy& rules() const;

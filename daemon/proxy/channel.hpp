@@ -45,7 +45,7 @@ struct Channel {
   bool passing = false;  // if neither, the body is thrown away
 
   // Nothing of tarry's may come between the frames of the broker's message.
-  bool header_due = false;
+  bool header_due = false, has_received = false;
   std::uint64_t delivery_left = 0;
 
   std::optional<Ledger> ledger;

@@ -146,6 +146,16 @@ void Publishes::accept(Held& held) {
   commits_.add(std::move(held.hold.change), channel.ledger ? std::optional(held.channel) : std::nullopt);
 }
 
+// A consumer that publishes a retry with no confirm may ack the original on another channel before it hears of the
+// refusal. The broker's own refusals are no different, but tarry must add no new way to lose both.
+bool Publishes::could_lose_original(const Held& held) const {
+  const std::string_view reason = held.permit->refusal->reason;
+  const Channel& channel = channels_.at(held.channel);
+  if (channel.ledger || (reason != "max_parked" && reason != "buffer_limit" && reason != "own_account")) return false;
+  return std::ranges::any_of(
+      channels_, [&](const auto& other) { return other.first != held.channel && other.second.has_received; });
+}
+
 void Publishes::close_refused(const Held& held) {
   const Close& close = held.permit->refusal->close;
   const store::Lane& lane = *held.hold.change.message.lane;
@@ -155,7 +165,7 @@ void Publishes::close_refused(const Held& held) {
                        login_.peer().address, lane.exchange, lane.vhost, close.text);
   });
   // That code is for connections alone.
-  if (close.code == Reply::kConnectionForced) {
+  if (close.code == Reply::kConnectionForced || could_lose_original(held)) {
     broken_ = close;
     return;
   }

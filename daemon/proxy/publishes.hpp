@@ -42,12 +42,12 @@ class Publishes {
   void abandon_unchecked();
 
   // Whether a frame may go to the broker without overtaking an earlier one.
-  bool may_pass() const { return unchecked_.empty() && !commits_.holds_frames(); }
-  bool all_checked() const { return unchecked_.empty(); }
+  bool may_pass() const { return all_checked() && !commits_.holds_frames(); }
+  bool all_checked() const { return unchecked_.empty() && !broken_; }
   bool all_stored() const { return unchecked_.empty() && commits_.empty(); }
   // A held publish is waiting for the gate to open.
   bool blocked() const { return blocked_; }
-  // Tarry's own connection to the broker failed while it was asked.
+  // A refusal that must end the whole connection.
   const std::optional<proto::Close>& broken() const { return broken_; }
   Permits& permits() { return permits_; }
   Commits& commits() { return commits_; }
@@ -59,6 +59,7 @@ class Publishes {
   std::optional<intake::Refusal> over_limit(const store::Change& change, std::int64_t bytes) const;
   void finish(Channel& channel);
   void accept(Held& held);
+  bool could_lose_original(const Held& held) const;
   void close_refused(const Held& held);
 
   const Login& login_;

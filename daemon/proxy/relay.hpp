@@ -22,6 +22,7 @@ class Relay {
 
   // Whether all that the client has sent has had its effect, and it has heard of any refusal.
   bool caught_up() { return publishes_.all_stored() && publishes_.closes().all_told(); }
+  bool all_checked() const { return publishes_.all_checked(); }
   bool waits_for_confirms() const;
   Publishes& publishes() { return publishes_; }
 

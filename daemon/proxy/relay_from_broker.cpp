@@ -28,6 +28,7 @@ void Relay::method_from_broker(Channel& channel, const Frame& frame) {
     case Method::kReturn:
     case Method::kGetOk:
       channel.header_due = true;
+      channel.has_received |= frame.method != Method::kReturn;
       return client_.forward(frame.whole);
     case Method::kAck:
     case Method::kNack:

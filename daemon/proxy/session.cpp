@@ -200,23 +200,23 @@ void Session::tell_of_blocking() {
   });
 }
 
-// `share` of the client's own limit, so that what it does not read leaves room for what it sends.
-bool Session::may_buffer_for_client(double share) const {
+bool Session::may_buffer_for_client(std::size_t beyond_limit) const {
   const config::Settings& settings = shared_.rules.settings;
-  const auto unsent = static_cast<double>(client_.unsent());
-  return client_.unsent() < kFreeUnsentBytes || (unsent < share * static_cast<double>(settings.max_client_buffer) &&
-                                                 shared_.buffered_bytes < settings.max_total_buffer / 2);
+  return client_.unsent() < kFreeUnsentBytes ||
+         (client_.unsent() < static_cast<std::size_t>(settings.max_client_buffer) + beyond_limit &&
+          shared_.buffered_bytes < settings.max_total_buffer / 2 + static_cast<std::int64_t>(beyond_limit));
 }
 
+// A client that is blocked in a write reads nothing, so it is listened to for longer than the broker.
 bool Session::wants_client() const {
   if (phase_ == Phase::kClosing) return true;
-  return phase_ == Phase::kServing && !stalled_ && broker_.unsent() == 0 && may_buffer_for_client(0.25);
+  return phase_ == Phase::kServing && !stalled_ && broker_.unsent() == 0 && may_buffer_for_client(kFreeUnsentBytes);
 }
 
 // An answer that the client's frames wait for may be behind deliveries that it will not read until they have gone.
 bool Session::wants_broker() const {
-  return broker_open_ && (client_.unsent() == 0 ||
-                          ((stalled() || phase_ == Phase::kDraining) && !blocked_ && may_buffer_for_client(0.125)));
+  const bool needs_answer = stalled() || phase_ == Phase::kDraining || (relay_ && !relay_->all_checked());
+  return broker_open_ && (client_.unsent() == 0 || (needs_answer && !blocked_ && may_buffer_for_client(0)));
 }
 
 }  // namespace tarry::proxy

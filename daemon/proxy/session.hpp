@@ -46,14 +46,14 @@ class Session {
   void drain(std::optional<proto::Close> why, Millis patience_ms);
   void end_draining();
   void tell_of_blocking();
-  bool may_buffer_for_client(double share) const;
+  bool may_buffer_for_client(std::size_t beyond_limit) const;
 
   Outlet client_, broker_;
   Shared& shared_;
   Host& host_;
   Login login_;
-  std::int64_t buffered_bytes_ = 0;
-  Charge unsent_{buffered_bytes_, shared_.buffered_bytes, 0};
+  std::int64_t buffered_bytes_ = 0, unsent_bytes_ = 0;  // each has max_client_buffer to itself
+  Charge unsent_{unsent_bytes_, shared_.buffered_bytes, 0};
   std::optional<Relay> relay_;
   Phase phase_ = Phase::kServing;
   std::optional<proto::Close> why_;  // nothing: the client is not told

@@ -38,6 +38,9 @@ std::string_view Failure::reason() const {
   return kWords[static_cast<std::size_t>(kind)];
 }
 
+// Such a failure's text starts with its reply code, and only connections' errors have codes from 500.
+bool may_break_connection(const store::Message& message) { return message.failures.last_error.starts_with('5'); }
+
 Settlement after_failure(const store::Message& message, const Failure& failure, const RetryClock& clock) {
   const Remedy remedy = remedy_for(message, failure.kind);
   if (remedy == Remedy::kDrop) return {message.id, Settlement::Kind::kRemove};

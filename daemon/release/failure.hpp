@@ -20,6 +20,9 @@ struct RetryClock {
   Millis retry_for_ms;
 };
 
+// Whether it was in flight when the broker last ended a connection with an error.
+bool may_break_connection(const store::Message& message);
+
 // A retry, parking, or removal if the message's route says to drop it.
 store::Settlement after_failure(const store::Message& message, const Failure& failure, const RetryClock& clock);
 

@@ -32,9 +32,11 @@ Failure refusal(Failure::Kind kind, const proto::Close& close) {
 
 }  // namespace
 
-Sender::Sender(net::Output& output, const proto::Tune& tune, proto::Channel first_channel, Results& results)
+Sender::Sender(net::Output& output, const proto::Tune& tune, proto::Channel first_channel, Results& results,
+               std::size_t window)
     : output_(output),
       frame_max_(tune.frame_max),
+      window_(window),
       next_channel_(first_channel),
       last_channel_(std::min(tune.channel_max, kMostChannels)),
       results_(results) {}
@@ -43,8 +45,13 @@ void Sender::send(Message message) {
   const auto [track, fresh] = tracks_.try_emplace({message.target_exchange(), message.failures.attempts > 0});
   track->second.waiting.push_back(std::move(message));
   if (fresh && !take_line(track)) queued_.push_back(track);
-  // While others wait for a channel, one that is in use must fall idle to be handed on.
-  if (track->second.channel && (fresh || queued_.empty())) advance(track);
+  // A channel must fall idle to be handed on to a track that waits for one, and so must a backlog to be taken away.
+  if (track->second.channel && (fresh || (queued_.empty() && track->second.waiting.size() == 1))) advance(track);
+}
+
+void Sender::nudge() {
+  for (auto& [channel, line] : lines_)
+    if (!line.sent.empty() && queued_.empty()) advance(line.track);
 }
 
 bool Sender::take_line(Tracks::iterator track) {
@@ -61,7 +68,7 @@ void Sender::advance(Tracks::iterator entry) {
     Track& track = entry->second;
     const Line& line = lines_[track.channel];
     if (line.closing) return;
-    while (!track.waiting.empty() && (track.suspects == 0 || line.sent.empty())) {
+    while (!track.waiting.empty() && line.sent.size() < (track.suspects ? 1 : window_)) {
       publish(track.channel, std::move(track.waiting.front()));
       track.waiting.pop_front();
     }
@@ -95,7 +102,7 @@ void Sender::publish(proto::Channel channel, Message message) {
     proto::Publish{message.target_exchange(), message.target_routing_key(), !is_direct_reply(message)}.write(out,
                                                                                                              channel);
     proto::write_content(out, channel, properties, message.body, frame_max_);
-    line.sent.push_back({std::move(message)});
+    line.sent.emplace_hint(line.sent.end(), ++line.last_tag, Sent{std::move(message)});
   } catch (const proto::Malformed& error) {
     out.resize(start);
     results_.failed(message, {Failure::Kind::kUnreadable, std::string("cannot be sent: ") + error.what()});
@@ -120,9 +127,14 @@ void Sender::on_frame(const proto::Frame& frame) {
     on_close(line, proto::Close::read(frame.payload));
   } else if (frame.method == Method::kChannelCloseOk) {
     line.open = line.closing = false;
-    line.first_tag = 1;
+    line.last_tag = 0;
   }
-  if (!was_in_use || !line.sent.empty() || line.closing) return;
+  if (!was_in_use || line.closing) return;
+  if (!line.sent.empty()) {
+    // Those that later ones have overtaken may be stuck, and are not waited for.
+    if (!line.sent.contains(line.last_tag) && queued_.empty()) advance(line.track);
+    return;
+  }
   if (std::exchange(line.nacked, false) && line.open) {
     line.closing = true;
     return proto::Close{}.write(output_.buffer(), frame.channel);
@@ -130,6 +142,9 @@ void Sender::on_frame(const proto::Frame& frame) {
 
   auto track = line.track;
   if (track->second.suspects > 0) --track->second.suspects;
+  const auto& [exchange, retries] = track->first;
+  if (!retries && !track->second.suspects && track->second.waiting.size() > window_)
+    results_.take_backlog(exchange, track->second.waiting);
   if (!queued_.empty() && !track->second.waiting.empty()) {
     free_.push_back(std::exchange(track->second.channel, 0));
     queued_.push_back(std::exchange(track, queued_.front()));
@@ -140,13 +155,12 @@ void Sender::on_frame(const proto::Frame& frame) {
 }
 
 void Sender::on_confirm(Line& line, const proto::Confirm& confirm) {
-  if (confirm.tag < line.first_tag || confirm.tag - line.first_tag >= line.sent.size()) return;
   line.nacked |= !confirm.ok;
-  const std::size_t last = confirm.tag - line.first_tag;
-  for (std::size_t i = confirm.multiple ? 0 : last; i <= last; ++i) {
-    Sent& sent = line.sent[i];
-    if (std::exchange(sent.settled, true)) continue;
-    const Message message = std::move(sent.message);
+  const auto end = line.sent.upper_bound(confirm.tag);
+  for (auto entry = confirm.multiple ? line.sent.begin() : line.sent.lower_bound(confirm.tag); entry != end;
+       entry = line.sent.erase(entry)) {
+    const Sent& sent = entry->second;
+    const Message& message = sent.message;
     if (sent.returned)
       results_.failed(message, *sent.returned);
     else if (confirm.ok)
@@ -154,7 +168,6 @@ void Sender::on_confirm(Line& line, const proto::Confirm& confirm) {
     else
       results_.failed(message, {Failure::Kind::kNacked, "nacked by the broker: a queue is full or unavailable"});
   }
-  for (; !line.sent.empty() && line.sent.front().settled; ++line.first_tag) line.sent.pop_front();
 }
 
 // A return comes before its ack and has no number, so it is known by its id.
@@ -162,18 +175,17 @@ void Sender::on_returned(Line& line, Bytes header) {
   const proto::Properties properties(proto::ContentHeader::read(header).properties);
   const auto field = proto::find_field(properties.headers(), intake::kId);
   const auto id = store::Id::parse(field ? field->bytes : "");
-  const auto sent =
-      std::ranges::find_if(line.sent, [&](const Sent& one) { return !one.settled && one.message.id == id; });
+  const auto sent = std::ranges::find_if(line.sent, [&](const auto& one) { return one.second.message.id == id; });
   // Its ack would pass for a delivery, so nothing on this connection can be trusted.
   if (sent == line.sent.end()) throw proto::Malformed("the broker returned a message that is not in flight");
-  sent->returned = {Failure::Kind::kUnroutable,
-                    line.return_text + ": unroutable, no queue is bound for its routing key"};
+  sent->second.returned = {Failure::Kind::kUnroutable,
+                           line.return_text + ": unroutable, no queue is bound for its routing key"};
 }
 
 void Sender::on_close(Line& line, const proto::Close& close) {
   std::vector<Message> in_doubt = take_unsettled(line);
   line.open = false;
-  line.first_tag = 1;
+  line.last_tag = 0;
   if (in_doubt.size() == 1 || refuses_all(close)) {
     for (const Message& message : in_doubt) results_.failed(message, refusal(Failure::Kind::kRefused, close));
   } else if (!in_doubt.empty()) {
@@ -186,13 +198,12 @@ void Sender::on_close(Line& line, const proto::Close& close) {
 
 std::vector<Message> Sender::take_unsettled(Line& line) {
   std::vector<Message> unsettled;
-  for (Sent& sent : std::exchange(line.sent, {}))
-    if (!sent.settled) unsettled.push_back(std::move(sent.message));
+  for (auto& [tag, sent] : std::exchange(line.sent, {})) unsettled.push_back(std::move(sent.message));
   return unsettled;
 }
 
 void Sender::connection_lost(const proto::Close& why) {
-  // Any other code may be a message's doing. As a failure it backs off, and cannot break every next connection too.
+  // Any other code may be a message's doing. All in flight fail, and are then retried one at a time.
   const bool blameless = why.code == proto::Reply::kConnectionForced || why.code == proto::Reply::kSuccess;
   for (auto& [channel, line] : lines_)
     for (const Message& message : take_unsettled(line))

@@ -22,13 +22,19 @@ class Sender {
     virtual void failed(const store::Message& message, const Failure& failure) = 0;
     // It may or may not have reached the broker, through no fault of its own.
     virtual void given_back(const store::Message& message) = 0;
+    // More first attempts wait for an exchange than the window holds, and none is in flight. They may be taken away.
+    virtual void take_backlog(const std::string& /*exchange*/, std::deque<store::Message>& /*waiting*/) {}
   };
+  static constexpr std::size_t kNoWindow = SIZE_MAX;
 
-  // It uses the channels from `first_channel` up.
-  Sender(net::Output& output, const proto::Tune& tune, proto::Channel first_channel, Results& results);
+  // It uses the channels from `first_channel` up, each with at most `window` messages in flight.
+  Sender(net::Output& output, const proto::Tune& tune, proto::Channel first_channel, Results& results,
+         std::size_t window = kNoWindow);
 
   void send(store::Message message);
   void on_frame(const proto::Frame& frame);
+  // Call it now and then, so that a confirm that never comes does not keep a window shut.
+  void nudge();
   // Ends every flight. The sender is of no use after it.
   void connection_lost(const proto::Close& why);
   bool idle() const { return tracks_.empty(); }
@@ -46,7 +52,6 @@ class Sender {
 
   struct Sent {
     store::Message message;
-    bool settled = false;
     std::optional<Failure> returned;
   };
   struct Line {
@@ -55,8 +60,8 @@ class Sender {
     // one that has nacked is closed when it falls idle, and stays with its track until the broker has answered.
     bool nacked = false, closing = false;
     Tracks::iterator track;
-    std::deque<Sent> sent;
-    std::uint64_t first_tag = 1;
+    std::map<std::uint64_t, Sent> sent;  // by tag
+    std::uint64_t last_tag = 0;
     std::string return_text;  // of the basic.return whose header comes next
   };
 
@@ -69,7 +74,7 @@ class Sender {
   static std::vector<store::Message> take_unsettled(Line& line);
 
   net::Output& output_;
-  std::size_t frame_max_;
+  std::size_t frame_max_, window_;
   proto::Channel next_channel_, last_channel_;
   Results& results_;
   Tracks tracks_;

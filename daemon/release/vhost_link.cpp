@@ -1,15 +1,20 @@
 #include "daemon/release/vhost_link.hpp"
 
+#include <algorithm>
 #include <utility>
 
 namespace tarry::release {
 namespace {
 
-using proto::Reply;
 using store::Message;
 using store::Settlement;
 
 constexpr proto::Channel kProbeChannel = 1;
+// A broker stops reading a whole connection when one channel has used up its credit of at least 200 messages, as it
+// does behind a queue that is stuck. Below that, one exchange cannot hold up the others.
+constexpr std::size_t kSharedWindow = 128;
+constexpr std::size_t kMostBacklogLinks = 4;
+constexpr Millis kKeepSideLinkMs = 10'000;
 constexpr Millis kRenewProbesMs = 1000;
 constexpr Millis kRetryMs = 500, kRetryUnneededMs = 10'000;
 
@@ -31,22 +36,75 @@ void VhostLink::tick(Millis now, bool needed) {
     renewed_at_ = now;
     prober_->renew();
   }
+  if (link_.up()) sender_->nudge();
+  for (SideLink& side : sides_) side.tick(now);
+  if (isolated_.empty()) sides_.remove_if([&](const SideLink& side) { return side.unused_ms(now) > kKeepSideLinkMs; });
   flush();
 }
 
 void VhostLink::send(Message message) {
-  const Millis max_lateness = message.rules().max_lateness_ms;
   if (message.damaged)
     failed(message, {Failure::Kind::kUnreadable, "unreadable: its stored bytes fail their checksum"});
-  else if (max_lateness && store_now() - message.scheduled() > max_lateness)
+  else if (message.policy && message.is_stale(store_now()))
     failed(message, {Failure::Kind::kStale,
                      fmt::format("stale: {} ms late, beyond max_lateness", store_now() - message.scheduled())});
   else if (link_.up())
-    sender_->send(std::move(message));
+    dispatch(std::move(message));
   else if (vhost_refused())
     failed(message, {Failure::Kind::kRefused, "530 " + down_->text});
   else
     given_back(message);
+}
+
+void VhostLink::dispatch(Message message) {
+  if (may_break_connection(message)) {
+    isolated_.push_back(std::move(message));
+    return;
+  }
+  for (SideLink& side : sides_)
+    if (message.failures.attempts == 0 && side.exchange == message.target_exchange())
+      return side.send(std::move(message));
+  sender_->send(std::move(message));
+}
+
+void VhostLink::take_backlog(const std::string& exchange, std::deque<Message>& waiting) {
+  const auto for_backlogs = [](const SideLink& side) { return !side.alone(); };
+  auto side = std::ranges::find_if(sides_, [](const SideLink& one) { return !one.alone() && one.idle(); });
+  if (side == sides_.end()) {
+    if (std::cmp_greater_equal(std::ranges::count_if(sides_, for_backlogs), kMostBacklogLinks)) return;
+    side = sides_.emplace(sides_.end(), surroundings_.account, vhost_, false, static_cast<SideLink::Owner&>(*this));
+  }
+  side->want(now_);
+  if (!side->up()) return;
+  side->exchange = exchange;
+  for (Message& message : std::exchange(waiting, {})) side->send(std::move(message));
+}
+
+// If no connection of their own can be had, they share after all.
+void VhostLink::send_isolated() {
+  auto side = std::ranges::find_if(sides_, &SideLink::alone);
+  if (side == sides_.end())
+    side = sides_.emplace(side, surroundings_.account, vhost_, true, static_cast<SideLink::Owner&>(*this));
+  if (link_.up()) side->want(now_);
+  if (side->connecting()) return;
+  for (Message& message : std::exchange(isolated_, {})) {
+    if (side->up())
+      side->send(std::move(message));
+    else
+      link_.up() ? sender_->send(std::move(message)) : given_back(message);
+  }
+}
+
+void VhostLink::side_changed(SideLink& side, bool lost) {
+  // What it gave back must not be overtaken on the shared link, so that starts afresh too.
+  if (lost && !side.alone() && link_.up())
+    link_.client().close({proto::Reply::kConnectionForced, "a connection that carried a backlog was lost"});
+  on_quiet();
+}
+
+bool VhostLink::idle() const {
+  return early_.empty() && isolated_.empty() && std::ranges::all_of(sides_, &SideLink::idle) &&
+         (!link_.up() || (sender_->idle() && prober_->idle()));
 }
 
 void VhostLink::ask(upstream::Question question, upstream::Answer answer) {
@@ -59,28 +117,9 @@ void VhostLink::ask(upstream::Question question, upstream::Answer answer) {
   link_.hurry();
 }
 
-// The cure comes first, since a reply text is cut at 255 bytes.
-proto::Close VhostLink::with_cure(const proto::Close& refusal) const {
-  const std::size_t dash = refusal.text.find(" - ");
-  const std::string detail = refusal.text.substr(dash == std::string::npos ? 0 : dash + 3);
-  const auto say = [&](Reply code, const char* cure) {
-    return proto::Close::because(code, fmt::format("tarry {}: {}", cure, detail), proto::Method::kPublish);
-  };
-  if (refusal.code == Reply::kNotAllowed)
-    return say(Reply::kAccessRefused, "could not release this; give its upstream account permissions in this vhost");
-  if (refusal.code == Reply::kAccessRefused && refusal.cause != proto::Method::kPublish)
-    return say(refusal.code, "cannot log in to release this; correct the user or password of its upstream setting");
-  if (refusal.code == Reply::kAccessRefused)
-    return say(refusal.code, "could not release this; give its upstream account write permission");
-  if (refusal.code == Reply::kPreconditionFailed && detail.starts_with("user_id"))
-    return say(refusal.code, "could not release this; give its upstream account the impersonator tag");
-  if (refusal.code == Reply::kNotFound)
-    return say(refusal.code, "could not release this; declare the exchange that it goes to");
-  if (refusal.code == Reply::kPreconditionFailed) return say(refusal.code, "could not release this");
-  return say(Reply::kConnectionForced, "has lost its own connection to the broker; try again");
-}
-
 void VhostLink::flush() {
+  if (!isolated_.empty()) send_isolated();
+  for (SideLink& side : sides_) side.flush();
   if (link_.up()) {
     prober_->flush();
     link_.wire().flush();
@@ -91,7 +130,7 @@ void VhostLink::flush() {
 void VhostLink::on_up() {
   log::info(fmt::format("connected to the broker, vhost '{}'", vhost_));
   const proto::Tune& tune = link_.client().tune();
-  sender_.emplace(link_.wire(), tune, kProbeChannel + 1, static_cast<Sender::Results&>(*this));
+  sender_.emplace(link_.wire(), tune, kProbeChannel + 1, static_cast<Sender::Results&>(*this), kSharedWindow);
   prober_.emplace(link_.wire(), kProbeChannel, tune.frame_max);
   for (auto& [question, answer] : std::exchange(early_, {})) prober_->ask(std::move(question), std::move(answer));
   down_.reset();
@@ -104,8 +143,11 @@ void VhostLink::on_frame(const proto::Frame& frame) {
 }
 
 void VhostLink::on_quiet() {
-  if (link_.client().blocked() != blocked_) {
-    blocked_ = link_.client().blocked();
+  std::optional<std::string> blocked = link_.up() ? link_.client().blocked() : std::nullopt;
+  for (const SideLink& side : sides_)
+    if (side.blocked()) blocked = side.blocked();
+  if (blocked != blocked_) {
+    blocked_ = blocked;
     blocked_ ? log::warn("the broker blocks release: " + *blocked_) : log::info("the broker no longer blocks release");
     available_since_ = store_now();
     changed_();

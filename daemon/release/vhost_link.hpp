@@ -1,10 +1,12 @@
 // tarry's own connection to one vhost: it releases that vhost's messages, and asks what tarry's account may do there.
 #pragma once
 
+#include <list>
+
 #include "daemon/events.hpp"
 #include "daemon/log.hpp"
-#include "daemon/release/sender.hpp"
-#include "daemon/upstream/link.hpp"
+#include "daemon/release/cure.hpp"
+#include "daemon/release/side_link.hpp"
 #include "daemon/upstream/prober.hpp"
 
 namespace tarry::release {
@@ -18,7 +20,7 @@ struct Surroundings {
   std::function<void(std::vector<store::Settlement>)> settle;
 };
 
-class VhostLink : upstream::Link::Owner, Sender::Results {
+class VhostLink : upstream::Link::Owner, SideLink::Owner {
  public:
   // `changed` is called when takes_messages may have.
   VhostLink(const Surroundings& surroundings, const std::string& vhost, std::function<void()> changed);
@@ -36,7 +38,7 @@ class VhostLink : upstream::Link::Owner, Sender::Results {
   bool up() const { return link_.up(); }
   const std::optional<std::string>& blocked() const { return blocked_; }
   const std::optional<proto::Close>& down() const { return down_; }
-  bool idle() const { return early_.empty() && (!link_.up() || (sender_->idle() && prober_->idle())); }
+  bool idle() const;
   Millis unused_ms() const { return now_ - used_at_; }
 
  private:
@@ -48,11 +50,12 @@ class VhostLink : upstream::Link::Owner, Sender::Results {
   void delivered(const store::Message& message) override;
   void failed(const store::Message& message, const Failure& failure) override;
   void given_back(const store::Message& message) override;
+  void take_backlog(const std::string& exchange, std::deque<store::Message>& waiting) override;
+  void side_changed(SideLink& side, bool lost) override;
 
-  bool vhost_refused() const {
-    return down_ && down_->cause == proto::Method::kOpen && down_->code == proto::Reply::kNotAllowed;
-  }
-  proto::Close with_cure(const proto::Close& refusal) const;
+  void dispatch(store::Message message);
+  void send_isolated();
+  bool vhost_refused() const { return down_ && refuses_vhost(*down_); }
   Millis store_now() const { return surroundings_.store_clock() / 1000; }
 
   const Surroundings& surroundings_;
@@ -61,6 +64,8 @@ class VhostLink : upstream::Link::Owner, Sender::Results {
   upstream::Link link_;
   std::optional<Sender> sender_;
   std::optional<upstream::Prober> prober_;
+  std::list<SideLink> sides_;
+  std::vector<store::Message> isolated_;       // waiting for a connection on which they can harm no other
   std::deque<upstream::Prober::Asked> early_;  // asked while the link was down
   std::vector<store::Settlement> settlements_;
   std::optional<proto::Close> down_;

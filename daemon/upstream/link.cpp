@@ -72,9 +72,9 @@ void Link::settle() {
 
 void Link::drop(const proto::Close& why) {
   up_ = false;
-  owner_.on_down(why);
   client_.reset();
   wire_.reset();
+  owner_.on_down(why);
 }
 
 }  // namespace tarry::upstream

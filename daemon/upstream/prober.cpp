@@ -19,6 +19,11 @@ std::optional<Bytes> doubtful_expiration(const proto::Properties& properties) {
   return plain ? std::nullopt : text;
 }
 
+std::optional<Bytes> doubtful_mode(const proto::Properties& properties) {
+  const auto mode = properties.get(Property::kDeliveryMode);
+  return mode == "\x01" || mode == "\x02" ? std::nullopt : mode;
+}
+
 // Routing does run, and on the default exchange a direct reply would be sent even in a transaction. Keys do not
 // matter to rights there, so they are left out.
 void write_copy_headers(proto::Writer& writer, Bytes exchange, const proto::Properties& properties) {
@@ -39,6 +44,7 @@ Question Question::about(Bytes exchange, Bytes routing_key, const proto::Propert
   asked.set(Property::kHeaders, table);
   if (const auto user = properties.get(Property::kUserId)) asked.set(Property::kUserId, *user);
   if (const auto expiration = doubtful_expiration(properties)) asked.set(Property::kExpiration, *expiration);
+  if (const auto mode = doubtful_mode(properties)) asked.set(Property::kDeliveryMode, *mode);
   return {std::string(exchange), std::string(exchange.empty() ? "" : routing_key), asked.encoded()};
 }
 
@@ -46,7 +52,8 @@ void Question::write_identity(std::string& out, Bytes exchange, Bytes routing_ke
                               const proto::Properties& properties) {
   proto::Writer writer(out);
   writer.short_text(exchange).short_text(exchange.empty() ? "" : routing_key);
-  for (const auto& part : {properties.get(Property::kUserId), doubtful_expiration(properties)})
+  for (const auto& part :
+       {properties.get(Property::kUserId), doubtful_expiration(properties), doubtful_mode(properties)})
     part ? writer.u8(1).short_text(*part) : writer.u8(0);
   write_copy_headers(writer, exchange, properties);
 }

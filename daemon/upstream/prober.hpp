@@ -46,7 +46,6 @@ class Prober {
   // For when the connection is gone.
   std::deque<Asked> take_unanswered() { return std::move(asked_); }
   bool idle() const { return asked_.empty(); }
-  proto::Channel channel() const { return channel_; }
 
  private:
   enum class State : std::uint8_t { kClosed, kOpen, kStale, kClosing };

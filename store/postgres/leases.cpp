@@ -210,7 +210,10 @@ std::vector<Message> Leases::take(std::vector<Look>& looks, const Demand& demand
     survey_soon();
     throw;
   }
-  for (Message& message : messages) message.in_flight = true;
+  for (Message& message : messages) {
+    message.in_flight = true;
+    flights_.refund_if_stale(message, now);
+  }
   return messages;
 }
 

@@ -199,6 +199,7 @@ class SqliteStore : public Store {
 
     for (Message& message : messages) {
       flights_.add(message);
+      flights_.refund_if_stale(message, now);
       message.in_flight = true;
       claim.messages.push_back(std::move(message));
       last_served_ = shelf.id;

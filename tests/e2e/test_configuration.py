@@ -76,3 +76,21 @@ def test_a_route_matches_the_keys_that_a_binding_on_the_broker_does(start_tarry,
              for method in iter(lambda: direct.basic_get(f"q{n}", auto_ack=True)[0], None)}
     assert held == bound
     assert len(keys) < len(held) < len(keys) * len(patterns) / 2
+
+
+def test_a_mistyped_flag_does_not_echo_its_password():
+    result = run_tarry("check", "--upsteam=amqp://user:hunter2@host", check=False)
+    assert result.returncode == 2 and "--upsteam" in result.stderr and "hunter2" not in result.stderr
+
+
+def test_check_refuses_a_certificate_that_run_could_not_use(tmp_path):
+    (tmp_path / "junk.pem").write_text("not a certificate\n")
+    (tmp_path / "tarry.yaml").write_text("tls: {listen: '127.0.0.1:5674', cert: junk.pem, key: junk.pem}\n")
+    result = run_tarry("check", "--config", tmp_path / "tarry.yaml", check=False)
+    assert result.returncode == 1 and "junk.pem" in result.stderr
+
+
+def test_check_warns_of_a_sqlite_store_that_postgresql_leaves_behind(tmp_path):
+    (tmp_path / "tarry.db").touch()
+    (tmp_path / "tarry.yaml").write_text("data_dir: .\nstore: postgresql://127.0.0.1/tarry\n")
+    assert "export --offline" in run_tarry("check", "--config", tmp_path / "tarry.yaml").stderr

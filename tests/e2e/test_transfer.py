@@ -50,8 +50,8 @@ def test_a_message_of_the_greatest_size_moves(start_tarry, vhost):
     fill(tarry, [line(vhost, body="é" * (1 << 20))])
     assert json.loads(tarry.cli("export").stdout)["body"] == "é" * (1 << 20)
     for size, cause in ((2 << 20) + 1, "line 2: body is larger"), (9 << 20, "line 2: too long"):
-        result = tarry.cli("import", "-", input="\n" + line(vhost, body="x" * size), check=False)
-        assert result.returncode == 1 and cause in result.stderr
+        result = tarry.cli("import", "-", input="\n" + line(vhost, body="x" * size).rstrip() + "\n{", check=False)
+        assert result.returncode == 1 and cause in result.stderr and "line 3:" in result.stderr
 
 
 def test_bad_lines_are_named_and_a_second_import_finishes(tarry, vhost, tmp_path):
