@@ -61,6 +61,11 @@ tarry_embed_dashboard(tarry_daemon)
 
 add_executable(tarry daemon/cli/main.cpp)
 target_link_libraries(tarry PRIVATE tarry_daemon)
+# Messages are made on one thread and freed on the other, which costs a fifth of all time with the C library's malloc.
+if(NOT TARRY_SANITIZE)
+  find_library(mimalloc_library mimalloc REQUIRED)
+  target_link_libraries(tarry PRIVATE ${mimalloc_library})
+endif()
 include(systemd/install.cmake)
 
 if(TARRY_TESTS)

@@ -17,7 +17,8 @@ constexpr std::size_t kCommitBytes = 1 << 20;
 constexpr auto kPeriod = 200ms;
 // An operator's next request tends to follow at once.
 constexpr auto kAfterJob = 30ms;
-constexpr auto kSettleWithin = 3ms;
+constexpr auto kSettleWithin = 3ms, kSettleBacklogWithin = 20ms;
+constexpr std::size_t kPlentyInFlight = 512;
 constexpr auto kRetryAfter = 500ms, kSummaryEvery = 1000ms, kIdleAfter = 2000ms;
 
 }  // namespace
@@ -119,16 +120,21 @@ bool Worker::has_settlement(store::Settlement::Kind kind) const {
   return std::ranges::count(settlements_, kind, &store::Settlement::kind) > 0;
 }
 
-// While publishers are at work, settlements ride with their next commit and need no sync of their own.
+// While publishers are at work, settlements ride with their next commit and need no sync of their own. While a
+// backlog drains, few large commits leave more of the machine to the broker.
 Worker::Time Worker::settle_at(bool urgent) const {
   if (trouble_ || settlements_.empty()) return Time::max();
-  return urgent || has_settlement(store::Settlement::Kind::kGiveBack) ? Time() : published_at_ + kSettleWithin;
+  if (urgent || has_settlement(store::Settlement::Kind::kGiveBack)) return {};
+  const bool broker_has_plenty = in_flight_ >= settlements_.size() + kPlentyInFlight;
+  return std::max(published_at_ + kSettleWithin, broker_has_plenty ? settled_at_ + kSettleBacklogWithin : Time());
 }
 
 std::vector<store::Outcome> Worker::apply_with_settlements(std::span<store::Change> changes) {
   std::vector<store::Outcome> outcomes = store_->apply(settlements_, changes);
   if (has_settlement(store::Settlement::Kind::kPark)) summary_at_ = {};
+  in_flight_ -= std::min(in_flight_, settlements_.size());
   settlements_.clear();
+  settled_at_ = Clock::now();
   return outcomes;
 }
 
@@ -176,6 +182,7 @@ void Worker::claim() {
     const std::int64_t wait_us = std::min(claim.wake_at, store::kLatestDue) * 1000 - store_->now_us();
     claim_at_ = Clock::now() + std::min<std::chrono::microseconds>(std::chrono::microseconds(wait_us), kPeriod);
     if (claim.messages.empty()) return;
+    in_flight_ += claim.messages.size();
     listener_.post([this, messages = std::move(claim.messages)]() mutable { listener_.claimed(std::move(messages)); });
   });
 }

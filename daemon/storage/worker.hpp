@@ -85,11 +85,12 @@ class Worker : public Access {
 
   // The store's thread's.
   std::vector<store::Settlement> settlements_;
+  std::size_t in_flight_ = 0;
   store::Demand demand_;
   Pacer pacer_;
   bool pause_first_;
   std::optional<std::string> trouble_ = "not tried yet";
-  Time claim_at_, tidy_at_, tidied_at_, retry_at_, report_at_, summary_at_, published_at_;
+  Time claim_at_, tidy_at_, tidied_at_, retry_at_, report_at_, summary_at_, published_at_, settled_at_;
 
   std::thread thread_;
 };

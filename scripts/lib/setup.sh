@@ -5,7 +5,7 @@ root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 python=/usr/bin/python3  # the one that sees Debian's modules
 
 run_packages=(
-  cmake g++ ninja-build pkgconf libabsl-dev
+  cmake g++ ninja-build pkgconf libabsl-dev libmimalloc-dev
   libboost1.81-dev libboost-json1.81-dev libboost-url1.81-dev libcli11-dev libpq-dev libspdlog-dev libsqlite3-dev
   libjs-chart.js libssl-dev libsystemd-dev libxxhash-dev libyaml-cpp-dev prometheus-cpp-dev
   python3 python3-pika
