@@ -29,8 +29,6 @@ Flights::Room Flights::room(const Lane& lane, const Demand& demand, Millis now) 
   if (!demand.vhosts.contains(lane.vhost)) return {};
   Room room{kLaneWindow};
   narrow(room, kLaneWindow, by_lane_, lane);
-  // A window that is nearly full is topped up in large pieces, which are cheaper to read.
-  if (room.messages < kLaneWindow.messages / 4) return {};
   narrow(room, kVhostWindow, by_vhost_, lane.vhost);
 
   const auto rate = demand.rates.find(lane.route);

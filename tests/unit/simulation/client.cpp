@@ -116,6 +116,7 @@ void Client::publish_any(Channel& channel) {
 void Client::publish_refused(Channel& channel) {
   const std::size_t choice = dice_.below(4);
   const bool passes = choice < 2 && dice_.one_in(2);
+  denied_without_confirm_ |= choice == 2 && !channel.confirms;
   if (!channel.doom) {
     channel.doom =
         std::array{Reply::kNotFound, Reply::kAccessRefused, Reply::kAccessRefused, Reply::kPreconditionFailed}[choice];
@@ -173,7 +174,9 @@ void Client::on_connection_method(const proto::Frame& frame) {
     open_ = true;
   } else if (frame.method == kClose) {
     const Reply code = proto::Close::read(frame.payload).code;
-    expect(faults_ && (code == Reply::kConnectionForced || code == Reply::kInternalError),
+    // Tarry's own refusal of a publish with no confirm ends a consumer's whole connection.
+    const bool refused = denied_without_confirm_ && code == Reply::kAccessRefused;
+    expect(refused || (faults_ && (code == Reply::kConnectionForced || code == Reply::kInternalError)),
            "a connection was closed for no reason", static_cast<std::uint64_t>(code));
     proto::write_method(out, 0, kCloseOk);
     pipe_->peer_gone = true;

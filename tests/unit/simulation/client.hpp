@@ -54,7 +54,7 @@ class Client {
   Dice& dice_;
   Books& books_;
   std::shared_ptr<Pipe> pipe_;
-  bool faults_, patient_ = !dice_.one_in(3), open_ = false, leaving_ = false;
+  bool faults_, patient_ = !dice_.one_in(3), open_ = false, leaving_ = false, denied_without_confirm_ = false;
   std::size_t actions_left_ = 5 + dice_.below(60);
   std::array<Channel, 3> channels_;
 };
