@@ -217,6 +217,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
 class SocketWire : public Wire {
  public:
   explicit SocketWire(std::shared_ptr<Stream> stream) : stream_(std::move(stream)) {}
+  // NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out, which ends the daemon anyway
   ~SocketWire() override { stream_->linger(); }
 
   std::string& buffer() override { return stream_->out; }

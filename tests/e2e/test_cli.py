@@ -221,7 +221,7 @@ def test_a_change_adds_up_its_calls_and_tells_how_far_it_came(tmp_path, cleanup)
     (tmp_path / "api-token").write_text("token")
     result = run_tarry("cancel", "--key", "k", "--http", f"127.0.0.1:{server.server_port}", "--data-dir", tmp_path,
                        check=False)
-    assert result.stdout.startswith("cancelled 4 messages\n") and result.stdout.endswith("broker: 2 messages\n")
+    assert result.stdout.startswith("cancelled 4 messages\n") and result.stdout.endswith("gone: 2 messages\n")
     assert result.returncode == 1 and "the disk failed" in result.stderr
 
 

@@ -140,8 +140,9 @@ def test_half_sent_messages_count_against_max_client_buffer(watched, raw):
         client.open_channel(channel, confirm=True)
     for channel in range(1, 41):
         half_send(client, channel, 8 * MIB)
-    for channel in range(3, 41):
-        assert "max_client_buffer" in client.expect_close(311, channel)
+    closes = [client.read() for _ in range(3, 41)]  # in no fixed order
+    assert sorted(close.channel for close in closes) == [*range(3, 41)]
+    assert all(close.method.reply_code == 311 and "max_client_buffer" in close.method.reply_text for close in closes)
     tarry.bystander()
     for channel in 1, 2:
         client.write(frame(BODY, channel, b"!"))
