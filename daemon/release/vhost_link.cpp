@@ -109,7 +109,7 @@ bool VhostLink::idle() const {
 
 void VhostLink::ask(upstream::Question question, upstream::Answer answer) {
   used_at_ = now_;
-  auto explained = [this, answer = std::move(answer)](const upstream::Verdict& verdict) {
+  auto explained = [answer = std::move(answer)](const upstream::Verdict& verdict) {
     answer(verdict ? upstream::Verdict(with_cure(*verdict)) : std::nullopt);
   };
   if (link_.up()) return prober_->ask(std::move(question), std::move(explained));
