@@ -15,7 +15,8 @@ namespace {
 using RouteSet = unsigned __int128;
 constexpr std::size_t kGroupSize = 128;
 constexpr std::size_t kLongestPattern = 255;
-constexpr std::size_t kMostStates = kLongestPattern + 2;  // 255 dots make 256 words
+// 255 dots make 256 words and 257 states, and a match writes one past those that it has reached.
+constexpr std::size_t kMostStates = kLongestPattern + 3;
 
 std::size_t first_of(RouteSet set) {
   const auto low = static_cast<std::uint64_t>(set);
