@@ -27,7 +27,7 @@ struct Brokers {
 class Dialing : public std::enable_shared_from_this<Dialing> {
   // A handler that does nothing once the dial is over or called off.
   template <typename Work>
-  auto while_wanted(Work work) {
+  auto while_wanted(const Work& work) {
     return [weak = weak_from_this(), work](auto&&... results) {
       if (const auto self = weak.lock(); self && self->done_) work(results...);
     };

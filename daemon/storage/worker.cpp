@@ -197,7 +197,7 @@ void Worker::run_job(Job job) {
     error = std::current_exception();
   }
   job.work = nullptr;
-  listener_.post([done = std::move(job.done), error] { done(error); });
+  listener_.post([done = std::move(job.done), error = std::move(error)] { done(error); });
 }
 
 // It gives way to publishers and operators, but not for longer than a period.
