@@ -16,9 +16,9 @@ class TimeText {
 
   int digits(std::size_t count, int most) {
     unsigned value = 0;
-    const char* end = rest_.data() + std::min(count, rest_.size());
-    ok_ = ok_ && rest_.size() >= count && std::from_chars(rest_.data(), end, value).ptr == end;
-    rest_.remove_prefix(std::min(count, rest_.size()));
+    const std::string_view text = rest_.substr(0, count);
+    ok_ = ok_ && text.size() == count && std::from_chars(text.begin(), text.end(), value).ptr == text.end();
+    rest_.remove_prefix(text.size());
     ok_ = ok_ && static_cast<int>(value) <= most;
     return static_cast<int>(value);
   }

@@ -20,7 +20,8 @@ void narrow(Tally& room, const Tally& window, const std::map<Key, Tally>& used, 
 template <typename Key>
 void adjust(std::map<Key, Tally>& used, const Key& key, const Tally& change) {
   const auto entry = used.try_emplace(key).first;
-  if ((entry->second += change).messages == 0) used.erase(entry);
+  entry->second += change;
+  if (entry->second.messages == 0) used.erase(entry);
 }
 
 }  // namespace

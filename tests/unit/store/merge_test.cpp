@@ -41,7 +41,7 @@ TEST_CASE("an idle SQLite store merges overlapping blocks, and keeps order and k
   CHECK(overlap_at(directory.path, kStart + kHour / 2) <= 20);
 
   store = open_sqlite(options);
-  std::ranges::stable_sort(expected, {}, &std::pair<Millis, std::string>::first);
+  std::ranges::sort(expected, {}, [](const auto& one) { return std::pair(one.first, std::stoi(one.second)); });
   const Strings listed = bodies(list(*store));
   CHECK(std::ranges::equal(listed, expected, {}, {}, &std::pair<Millis, std::string>::second));
   std::vector<Change> cancels;
