@@ -229,12 +229,15 @@ class Daemon {
        [this](const std::string& vhost, auto questions) { releaser_.ask(vhost, std::move(questions)); }},
       shared_,
       make_room_for_clients()};
-  intake::QueueReader::Surroundings reader_surroundings_{
-      account_, settings(), store_clock_,
-      [this](const store::Lane& lane) {
-        return !shared_.gate.closed && !shared_.gate.is_parked_full(lane) && !worker_->full();
-      },
-      apply_};
+  intake::QueueReader::Surroundings reader_surroundings_{account_, settings(), store_clock_,
+                                                         [this](const store::Lane& lane) {
+                                                           // Until the store's first report the gate only looks open.
+                                                           return store_health_.store_writable &&
+                                                                  !shared_.gate.closed &&
+                                                                  !shared_.gate.is_parked_full(lane) &&
+                                                                  !worker_->full();
+                                                         },
+                                                         apply_};
   std::list<intake::QueueReader> readers_;
 
   std::vector<std::shared_ptr<void>> listeners_;
