@@ -137,9 +137,9 @@ class CommandLine {
   void add_transfer_verbs() {
     with_filters(add("export", "Write messages to standard output as JSON Lines", export_messages))
         ->add_flag("--offline", command_.offline, "Read a stopped or damaged SQLite store");
-    with_json(add("import", "Add the messages of an export", import_messages))
-        ->add_option("FILE", command_.argument, "- reads standard input")
-        ->required();
+    CLI::App* importing = with_json(add("import", "Add the messages of an export", import_messages));
+    importing->add_option("FILE", command_.argument, "- reads standard input")->required();
+    add_switch(importing, {"dry_run", "", "Only check the file"});
     add("backup", "Copy the running SQLite store", backup)
         ->add_option("FILE", command_.argument, "Written with mode 0600")
         ->required();
@@ -153,11 +153,13 @@ class CommandLine {
 
   CLI::App* add_edit(const std::string& name, const std::string& help) {
     CLI::App* verb = with_filters(with_json(add(name, help, edit)));
-    for (const Flag& flag : {Flag{"all", "", "Every message, if there is no filter"},
-                             Flag{"dry_run", "", "Only say how many would change"}})
-      verb->add_flag_callback(
-          flag.option(), [this, flag] { command_.query.emplace_back(flag.name, "true"); }, flag.help);
+    add_switch(verb, {"all", "", "Every message, if there is no filter"});
+    add_switch(verb, {"dry_run", "", "Only say how many would change"});
     return verb;
+  }
+
+  void add_switch(CLI::App* verb, const Flag& flag) {
+    verb->add_flag_callback(flag.option(), [this, flag] { command_.query.emplace_back(flag.name, "true"); }, flag.help);
   }
 
   CLI::App* with_json(CLI::App* verb) {
