@@ -108,7 +108,7 @@ void check_keys(const Node& file) {
   check(&file, {"listen", "upstream", "upstream_password_file", "http", "data_dir", "store", "store_password_file",
                 "max_delay", "max_message_size", "retry_for", "max_parked", "min_free_disk", "max_connections",
                 "max_client_buffer", "max_total_buffer", "handshake_timeout", "loopback_users", "rewrite_declares",
-                "log_level", "upstream_heartbeat", "tls", "upstream_tls", "routes"});
+                "log_level", "upstream_heartbeat", "tls", "upstream_tls", "unroutable", "nacked", "routes"});
   // clang-format on
   check(file.find("tls"), {"listen", "cert", "key", "ca"});
   check(file.find("upstream_tls"), {"ca", "cert", "key", "lend", "server_name"});
@@ -195,6 +195,15 @@ void read_limits(Values& values, Settings& settings) {
   if (settings.max_message_size > 512 << 20) values.find("max_message_size")->fail("RabbitMQ takes 512MiB at most");
 }
 
+void read_routes_and_their_defaults(Values& values, Settings& settings) {
+  store::Policy defaults;
+  defaults.unroutable = read_remedy(values.find("unroutable"), defaults.unroutable);
+  defaults.nacked = read_remedy(values.find("nacked"), defaults.nacked);
+  if (defaults != store::Policy{}) settings.no_route.policy = std::make_shared<const store::Policy>(defaults);
+  if (const Node* routes = values.file().find("routes"))
+    settings.routes = read_routes(*routes, settings.max_delay_ms, defaults);
+}
+
 // Whether a listener on `bound` gets what is sent to `other`.
 bool receives(const Endpoint& bound, const Endpoint& other) {
   const auto address = [](const Endpoint& e) { return e.host == "localhost" ? "127.0.0.1" : e.host; };
@@ -244,7 +253,7 @@ Settings load(const Sources& sources) {
     const std::vector<std::string_view> levels{"debug", "info", "warn", "warning", "error"};
     settings.log_level = levels[level->choice(levels)];
   }
-  if (const Node* routes = values.file().find("routes")) settings.routes = read_routes(*routes, settings.max_delay_ms);
+  read_routes_and_their_defaults(values, settings);
   settings.data_dir = values.path("data_dir");
   if (settings.data_dir.empty()) settings.data_dir = default_data_dir(sources);
   return settings;

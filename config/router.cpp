@@ -3,6 +3,8 @@
 // nothing backtracks, and the lowest bit that is left is the first match.
 #include "config/router.hpp"
 
+#include <fnmatch.h>
+
 #include <array>
 #include <bit>
 
@@ -63,13 +65,24 @@ class NameMap {
 class NameFilter {
  public:
   void add(const std::optional<std::string>& name, RouteSet route) { (name ? named_[*name] : any_) |= route; }
+  void add_pattern(const std::string& pattern, RouteSet route) { patterns_.emplace_back(pattern, route); }
   RouteSet match(std::string_view name) const {
     const RouteSet* named = named_.find(name);
-    return named ? any_ | *named : any_;
+    return any_ | (named ? *named : 0) | (patterns_.empty() ? 0 : match_patterns(name));
   }
 
  private:
+  RouteSet match_patterns(std::string_view name) const {
+    std::array<char, kLongestPattern + 1> text;
+    text[name.copy(text.data(), kLongestPattern)] = '\0';
+    RouteSet matched = 0;
+    for (const auto& [pattern, route] : patterns_)
+      if (fnmatch(pattern.c_str(), text.data(), 0) == 0) matched |= route;
+    return matched;
+  }
+
   NameMap<RouteSet> named_;
+  std::vector<std::pair<std::string, RouteSet>> patterns_;
   RouteSet any_ = 0;
 };
 
@@ -163,7 +176,8 @@ Router::Router(std::vector<Route> routes) : routes_(std::move(routes)) {
     Index::Group& group = index->groups.back();
     if (routes_[i].spares_delayed_exchanges()) group.sparing_delayed_exchanges |= route;
     group.vhosts.add(match.vhost, route);
-    group.exchanges.add(match.exchange, route);
+    match.exchange_pattern ? group.exchanges.add_pattern(*match.exchange_pattern, route)
+                           : group.exchanges.add(match.exchange, route);
     group.keys.add(match.routing_key.value_or("#"), route);
   }
   index_ = std::move(index);

@@ -44,14 +44,19 @@ struct ClientTls {
 // A part left out matches all.
 struct Match {
   std::optional<std::string> vhost, exchange;
-  std::optional<std::string> routing_key;  // a topic pattern
+  std::optional<std::string> routing_key;       // a topic pattern
+  std::optional<std::string> exchange_pattern;  // in place of `exchange`, with a shell's wildcards
 };
+
+// The name of the exchange, and of the queue, that take what reaches this exchange inside the broker.
+inline std::string inlet_of(std::string_view exchange) { return std::string(exchange) + ".tarry"; }
 
 struct Route {
   // Unique. One that the file does not name is named after its match or queue, so that reordering changes nothing.
   std::string name;
   Match match;
   std::optional<std::string> from_queue;  // then match.vhost is its vhost, and it matches no publish
+  bool inlet = false;                     // then match has a vhost and an exchange, and no more
   bool hold = true;
   std::optional<Millis> delay_ms;
   bool delay_from_expiration = false;
@@ -61,7 +66,9 @@ struct Route {
   std::shared_ptr<const store::Policy> policy;  // null: the defaults
 
   // Only a route that names a delayed exchange can stop it from holding.
-  bool spares_delayed_exchanges() const { return !hold && !match.exchange; }
+  bool spares_delayed_exchanges() const { return !hold && !match.exchange && !match.exchange_pattern; }
+  // The queue that tarry reads for it, in match.vhost.
+  std::optional<std::string> queue() const { return inlet ? inlet_of(*match.exchange) : from_queue; }
 };
 
 struct Settings {
@@ -88,6 +95,7 @@ struct Settings {
   std::optional<ServerTls> tls;
   ClientTls upstream_tls;
   std::vector<Route> routes;
+  Route no_route;  // for a publish that matches none
 };
 
 }  // namespace tarry::config

@@ -31,11 +31,11 @@ std::vector<std::string> probes_for(std::string_view pattern, std::size_t stars)
 const Route* hidden_by(const Router& router, const Route& route, std::size_t stars, std::int64_t& budget) {
   if (route.from_queue || budget <= 0) return nullptr;
   const std::string unnamed(256, '?');
+  const std::string exchange = route.match.exchange.value_or(route.match.exchange_pattern.value_or(unnamed));
   const Route* earlier = nullptr;
   for (const std::string& key : probes_for(route.match.routing_key.value_or("#"), stars)) {
     budget -= std::ssize(key);
-    earlier = router.find(route.match.vhost.value_or(unnamed), route.match.exchange.value_or(unnamed), key,
-                          !route.spares_delayed_exchanges());
+    earlier = router.find(route.match.vhost.value_or(unnamed), exchange, key, !route.spares_delayed_exchanges());
     if (!earlier || earlier >= &route) return nullptr;
   }
   return earlier;
@@ -56,7 +56,9 @@ void warn_of_routes(const Settings& settings, std::vector<std::string>& out) {
       warn("can never match: \"" + earlier->name + "\" comes first, and the first match wins");
     }
     if (has_wildcard(route.match.vhost.value_or("")) || has_wildcard(route.match.exchange.value_or(""))) {
-      warn("has * or # in its vhost or exchange, where they are no wildcards; leave that part out to match all");
+      warn(
+          "has * or # in its vhost or exchange, where they are no wildcards; leave that part out to match all, or use "
+          "exchange_pattern");
     }
     const std::string pattern = route.match.routing_key.value_or("");
     if (std::ranges::any_of(split(pattern, '.'), [](auto word) { return word.size() > 1 && has_wildcard(word); })) {

@@ -16,7 +16,7 @@ Core::Core(const Surroundings& surroundings, Millis now)
       proxy_({surroundings.dial, surroundings.dial_without_certificate, store_clock_, [this] { return worker_.full(); },
               apply_, [this](const std::string& vhost) { return rights_.desk_for(vhost); }},
              shared_, surroundings.most_connections),
-      reader_surroundings_{account_, settings(), store_clock_,
+      reader_surroundings_{account_, surroundings.rules, store_clock_,
                            [this](const store::Lane& lane) { return shared_.gate.takes(lane); }, apply_} {}
 
 void Core::on_applied(const storage::Applied& applied) {
@@ -42,7 +42,10 @@ void Core::on_report(const storage::Report& report) {
 }
 
 void Core::tick(Millis now) {
+  now_ = now;
   account_.tick(now);
+  follow_standstills();
+  note_inlets();
   delayed_.tick(now);
   proxy_.tick(now);
   rights_.tick(now, releaser_.needs());
@@ -54,21 +57,57 @@ void Core::tick(Millis now) {
 void Core::follow_rules() {
   account_.configure(settings().upstream_heartbeat_s);
   worker_.set_min_free_disk(settings().min_free_disk);
-  const auto same_queue = [](const config::Route& a, const config::Route& b) {
-    return a.from_queue == b.from_queue && a.match.vhost == b.match.vhost;
-  };
   for (intake::QueueReader& reader : readers_)
-    if (std::ranges::none_of(settings().routes, [&](const auto& route) { return same_queue(route, reader.route()); }))
-      reader.stop();
+    if (std::ranges::none_of(settings().routes, [&](const auto& route) { return reader.serves(route); })) reader.stop();
   for (const config::Route& route : settings().routes) {
-    const auto reader = std::ranges::find_if(
-        readers_, [&](const auto& one) { return !one.stopping() && same_queue(route, one.route()); });
-    if (reader != readers_.end())
-      reader->set_route(route);
-    else if (route.from_queue)
-      readers_.emplace_back(reader_surroundings_, route);
+    if (!route.queue()) continue;
+    const auto reader =
+        std::ranges::find_if(readers_, [&](const auto& one) { return !one.stopping() && one.serves(route); });
+    reader != readers_.end() ? reader->set_route(route) : void(readers_.emplace_back(reader_surroundings_, route));
   }
+  note_inlets();
   releaser_.announce_demand();
+}
+
+void Core::note_inlets() {
+  shared_.inlets.clear();
+  for (const intake::QueueReader& reader : readers_) {
+    if (!reader.route().inlet || reader.stopping()) continue;
+    Health::Inlet inlet = reader.inlet_health();
+    shared_.inlets[{std::move(inlet.vhost), std::move(inlet.exchange)}] = {reader.has_declared_inlet(),
+                                                                           std::move(inlet.error)};
+  }
+}
+
+bool Core::remember_delayed(const store::DelayedExchange& exchange) {
+  shared_.exchanges.has_type(exchange.vhost, exchange.name, exchange.type);
+  delayed_.declared(exchange.vhost, exchange.name, exchange.type, false);
+  return delayed_.settled(exchange.vhost, exchange.name);
+}
+
+void Core::stand_still(const std::string& vhost, proxy::Standstill standstill, Millis for_ms) {
+  standstill.until = now_ + for_ms;
+  shared_.standstills[vhost] = std::move(standstill);
+  follow_standstills();
+  proxy_.run_all();
+}
+
+void Core::follow_standstills() {
+  std::erase_if(shared_.standstills, [&](const auto& entry) { return entry.second.until <= now_; });
+  std::set<std::string> vhosts;
+  for (const auto& [vhost, standstill] : shared_.standstills)
+    if (!standstill.only_consumers) vhosts.insert(vhost);
+  releaser_.hold_back(std::move(vhosts));
+}
+
+std::optional<std::string> Core::still_moving(const std::string& vhost) const {
+  const proxy::Standstill* standstill = shared_.standstill(vhost);
+  if (!standstill) return "there is no standstill";
+  if (const std::size_t clients = proxy_.moving(vhost))
+    return fmt::format("{} of tarry's clients are in a transaction, or wait for the broker", clients);
+  if (!standstill->only_consumers && !releaser_.is_still(vhost))
+    return "the broker has not confirmed all released messages";
+  return std::nullopt;
 }
 
 void Core::stop(const proto::Close& why) {
@@ -83,6 +122,8 @@ Health Core::health() const {
   health.client_connections = proxy_.connections();
   health.open_rights_checks = rights_.open_questions();
   health.release_bytes = worker_.release_bytes();
+  for (const intake::QueueReader& reader : readers_)
+    if (reader.route().inlet && !reader.stopping()) health.inlets.push_back(reader.inlet_health());
   return health;
 }
 

@@ -4,6 +4,7 @@
 
 #include <list>
 
+#include "daemon/controls.hpp"
 #include "daemon/intake/queue_reader.hpp"
 #include "daemon/proxy/proxy.hpp"
 #include "daemon/release/releaser.hpp"
@@ -12,7 +13,7 @@
 
 namespace tarry {
 
-class Core {
+class Core : public Controls {
  public:
   struct Surroundings {
     const intake::Rules& rules;
@@ -38,11 +39,17 @@ class Core {
   bool idle() const { return proxy_.connections() == 0 && releaser_.idle() && readers_.empty(); }
 
   Health health() const;
+  std::vector<store::DelayedExchange> delayed_exchanges() const override { return delayed_.list(); }
+  bool remember_delayed(const store::DelayedExchange& exchange) override;
+  void stand_still(const std::string& vhost, proxy::Standstill standstill, Millis for_ms) override;
+  std::optional<std::string> still_moving(const std::string& vhost) const override;
   const storage::Gate& gate() const { return shared_.gate; }
   std::int64_t buffered_bytes() const { return shared_.buffered_bytes; }
 
  private:
   const config::Settings& settings() const { return shared_.rules.settings; }
+  void note_inlets();
+  void follow_standstills();
 
   storage::Worker& worker_;
   store::Clock store_clock_ = [this] { return worker_.now_us(); };
@@ -58,6 +65,7 @@ class Core {
   intake::QueueReader::Surroundings reader_surroundings_;
   std::list<intake::QueueReader> readers_;
   Health store_health_;
+  Millis now_ = 0;
 };
 
 }  // namespace tarry

@@ -178,7 +178,8 @@ class Daemon {
   net::TlsContext upstream_tls_{settings().upstream_tls};
   std::optional<storage::Worker> worker_{std::in_place, open_store(settings()), store_surroundings(),
                                          storage::Worker::Options{.pause_first = paused_}};
-  std::unique_ptr<http::Server> http_ = http::serve(loop_.context(), settings(), *worker_, [this] { return health(); });
+  std::unique_ptr<http::Server> http_ = http::serve(
+      loop_.context(), settings(), *worker_, [this] { return health(); }, [this]() -> Controls& { return core_; });
   Core core_{{rules_, http_->events(), *worker_, loop_.dialer(settings().upstream, upstream_tls_),
               loop_.dialer(settings().upstream, upstream_tls_, net::Identity::kWithheld), make_room_for_clients()},
              net::steady_ms()};

@@ -17,6 +17,7 @@ enum class Count : std::uint8_t {
   kReplaced,
   kKeptOut,    // a publish dropped by `x-delay-mode: keep`
   kDropped,    // by a route's `unroutable: drop` or `nacked: drop`
+  kBypassed,   // a delivery whose x-delay shows that it was published past tarry
   kHeldAgain,  // a held publish that carried x-delay-id
 };
 
@@ -42,6 +43,13 @@ struct Health {
     Millis for_ms;
   };
 
+  struct Inlet {
+    std::string vhost, exchange;
+    bool ready;            // it is declared, and tarry is connected to it
+    std::int64_t waiting;  // in its queue, when tarry last asked
+    std::string error;
+  };
+
   bool broker_up = false;
   bool broker_blocked = false;
   std::string broker_error;  // why it is down or blocked
@@ -53,6 +61,7 @@ struct Health {
   std::size_t open_rights_checks = 0;
   std::int64_t release_bytes = 0;  // claimed, and not yet written to the broker
   std::vector<Stuck> stuck;
+  std::vector<Inlet> inlets;
 
   bool ready() const { return broker_up && store_writable && !disk_low; }
 };

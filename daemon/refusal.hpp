@@ -21,6 +21,7 @@ enum class Reason : std::uint8_t {
   kOwnAccount,
   kBrokerFull,
   kNoAnswer,
+  kNeedsInlet,
   // Of a connection.
   kLogin,
   kTls,
@@ -45,6 +46,7 @@ inline std::string_view word_for(Reason reason) {
                               "own_account",
                               "broker_full",
                               "no_answer",
+                              "needs_inlet",
                               "login",
                               "tls",
                               "protocol",

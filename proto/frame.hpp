@@ -45,10 +45,18 @@ enum class Method : std::uint32_t {
   kExchangeDeclareOk = method_number(40, 11),
   kExchangeDelete = method_number(40, 20),
   kExchangeDeleteOk = method_number(40, 21),
+  kExchangeBind = method_number(40, 30),
+  kExchangeBindOk = method_number(40, 31),
+  kExchangeUnbind = method_number(40, 40),
+  kExchangeUnbindOk = method_number(40, 51),
   kQueueDeclare = method_number(50, 10),
   kQueueDeclareOk = method_number(50, 11),
   kQueueBind = method_number(50, 20),
   kQueueBindOk = method_number(50, 21),
+  kQueueDelete = method_number(50, 40),
+  kQueueDeleteOk = method_number(50, 41),
+  kQueueUnbind = method_number(50, 50),
+  kQueueUnbindOk = method_number(50, 51),
   kQos = method_number(60, 10),
   kQosOk = method_number(60, 11),
   kConsume = method_number(60, 20),
@@ -72,6 +80,11 @@ enum class Method : std::uint32_t {
   kTxRollback = method_number(90, 30),
   kTxRollbackOk = method_number(90, 31),
 };
+
+constexpr Method reply_to(Method request) {
+  return request == Method::kExchangeUnbind ? Method::kExchangeUnbindOk
+                                            : Method{static_cast<std::uint32_t>(request) + 1};
+}
 
 struct Frame {
   FrameType type;

@@ -138,6 +138,52 @@ void QueueDeclare::write(std::string& out, Channel channel) const {
                [&](Writer& writer) { writer.u16(0).short_text(name).u8(flags).long_text(arguments); });
 }
 
+QueueDeclareOk QueueDeclareOk::read(Bytes payload) {
+  Reader reader(payload);
+  return {reader.short_text(), reader.u32()};
+}
+
+QueueDelete QueueDelete::read(Bytes payload) {
+  Reader reader = after_ticket(payload);
+  return {reader.short_text(), reader.u8()};
+}
+
+void QueueDelete::write(std::string& out, Channel channel) const {
+  write_method(out, channel, Method::kQueueDelete, [&](Writer& writer) { writer.u16(0).short_text(name).u8(flags); });
+}
+
+Bind Bind::read(const Frame& frame) {
+  Reader reader = after_ticket(frame.payload);
+  Bind bind{frame.method, reader.short_text(), reader.short_text(), reader.short_text()};
+  bind.nowait = frame.method != Method::kQueueUnbind && (reader.u8() & 1U);
+  bind.arguments = reader.long_text();
+  return bind;
+}
+
+void Bind::write(std::string& out, Channel channel) const {
+  write_method(out, channel, method, [&](Writer& writer) {
+    writer.u16(0).short_text(destination).short_text(source).short_text(routing_key);
+    if (method != Method::kQueueUnbind) writer.u8(nowait ? 1 : 0);
+    writer.long_text(arguments);
+  });
+}
+
+Consume Consume::read(Bytes payload) {
+  Reader reader = after_ticket(payload);
+  return {reader.short_text(), reader.short_text(), reader.u8(), reader.long_text()};
+}
+
+void Consume::write(std::string& out, Channel channel) const {
+  write_method(out, channel, Method::kConsume, [&](Writer& writer) {
+    writer.u16(0).short_text(queue).short_text(consumer).u8(flags).long_text(arguments);
+  });
+}
+
+Get Get::read(Bytes payload) {
+  Reader reader = after_ticket(payload);
+  return {reader.short_text(), (reader.u8() & 1U) != 0};
+}
+
 Publish Publish::read(Bytes payload) {
   Reader reader = after_ticket(payload);
   Publish publish{reader.short_text(), reader.short_text()};
@@ -153,9 +199,9 @@ void Publish::write(std::string& out, Channel channel) const {
   });
 }
 
-Deliver Deliver::read(Bytes payload) {
+Deliver Deliver::read(Bytes payload, Method method) {
   Reader reader(payload);
-  reader.short_text();  // the consumer's tag
+  if (method == Method::kDeliver) reader.short_text();  // the consumer's tag
   return {reader.u64(), (reader.u8() & 1U) != 0, reader.short_text(), reader.short_text()};
 }
 
@@ -167,14 +213,6 @@ Confirm Confirm::read(const Frame& frame) {
 void Confirm::write(std::string& out, Channel channel) const {
   write_method(out, channel, ok ? Method::kAck : Method::kNack,
                [&](Writer& writer) { writer.u64(tag).u8(multiple ? 1 : 0); });
-}
-
-bool asks_for_no_ack(const Frame& frame) {
-  Reader reader = after_ticket(frame.payload);
-  reader.short_text();  // the queue
-  if (frame.method == Method::kGet) return reader.u8() & 1U;
-  reader.short_text();  // the consumer's tag
-  return reader.u8() & 2U;
 }
 
 void write_open(std::string& out, Bytes vhost) {
@@ -194,9 +232,7 @@ void write_qos(std::string& out, Channel channel, std::uint16_t prefetch) {
 }
 
 void write_consume(std::string& out, Channel channel, Bytes queue, bool no_ack, Bytes consumer, Bytes arguments) {
-  write_method(out, channel, Method::kConsume, [&](Writer& writer) {
-    writer.u16(0).short_text(queue).short_text(consumer).u8(no_ack ? 2 : 0).long_text(arguments);
-  });
+  Consume{queue, consumer, no_ack ? Consume::kNoAck : std::uint8_t{0}, arguments}.write(out, channel);
 }
 
 void write_cancel(std::string& out, Channel channel, Bytes consumer) {

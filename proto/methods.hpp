@@ -88,13 +88,57 @@ struct ExchangeDelete {
 };
 
 struct QueueDeclare {
-  static constexpr std::uint8_t kPassive = 1, kDurable = 2;
+  static constexpr std::uint8_t kPassive = 1, kDurable = 2, kNowait = 16;
   Bytes name;
   std::uint8_t flags = 0;
   Bytes arguments;
 
   static QueueDeclare read(Bytes payload);
   void write(std::string& out, Channel channel) const;
+};
+
+struct QueueDeclareOk {
+  Bytes name;
+  std::uint32_t messages;  // that are ready
+
+  static QueueDeclareOk read(Bytes payload);
+};
+
+struct QueueDelete {
+  static constexpr std::uint8_t kNowait = 4;
+  Bytes name;
+  std::uint8_t flags = 0;
+
+  static QueueDelete read(Bytes payload);
+  void write(std::string& out, Channel channel) const;
+};
+
+// The bind and unbind of a queue or an exchange.
+struct Bind {
+  Method method;
+  Bytes destination, source, routing_key;
+  bool nowait = false;
+  Bytes arguments;
+
+  static Bind read(const Frame& frame);
+  void write(std::string& out, Channel channel) const;
+};
+
+struct Consume {
+  static constexpr std::uint8_t kNoAck = 2, kNowait = 8;
+  Bytes queue, consumer;
+  std::uint8_t flags = 0;
+  Bytes arguments;
+
+  static Consume read(Bytes payload);
+  void write(std::string& out, Channel channel) const;
+};
+
+struct Get {
+  Bytes queue;
+  bool no_ack;
+
+  static Get read(Bytes payload);
 };
 
 struct Publish {
@@ -105,12 +149,13 @@ struct Publish {
   void write(std::string& out, Channel channel) const;
 };
 
+// basic.deliver or basic.get-ok.
 struct Deliver {
   std::uint64_t tag;
   bool redelivered;
   Bytes exchange, routing_key;
 
-  static Deliver read(Bytes payload);
+  static Deliver read(Bytes payload, Method method = Method::kDeliver);
 };
 
 // basic.ack or basic.nack.
@@ -123,9 +168,6 @@ struct Confirm {
   void write(std::string& out, Channel channel) const;
   bool operator==(const Confirm&) const = default;
 };
-
-// For basic.consume and basic.get.
-bool asks_for_no_ack(const Frame& frame);
 
 void write_open(std::string& out, Bytes vhost);
 void write_channel_open(std::string& out, Channel channel);

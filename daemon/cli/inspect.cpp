@@ -43,6 +43,11 @@ std::string health_table(const json::object& status) {
   table.add({"release", pauses.empty() ? "running" : "PAUSED for " + pauses});
   if (const std::int64_t stuck = number_of(status.at("total").at("stuck")))
     table.add({"stuck", count_of(stuck, "message") + " sent to queues that do not confirm"});
+  for (const json::value& inlet : status.at("inlets").as_array())
+    table.add({"inlet",
+               fmt::format("of '{}' in vhost '{}': {}", text_of(inlet.at("exchange")), text_of(inlet.at("vhost")),
+                           inlet.at("ready") == true ? count_of(number_of(inlet.at("waiting")), "message") + " unread"
+                                                     : with_error("DOWN", inlet))});
   if (store.at("readable") == false) table.add({"last count", readable_time(status.at("counted"), status.at("now"))});
   return table.take();
 }

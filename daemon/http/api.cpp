@@ -14,7 +14,7 @@ struct Endpoint {
   Thread thread = Thread::kApi;
 };
 
-constexpr std::array<Endpoint, 13> kEndpoints{{
+constexpr std::array<Endpoint, 16> kEndpoints{{
     {"GET", "/api/v1/status", get_status, Thread::kScrape},
     {"GET", "/api/v1/activity", get_activity, Thread::kScrape},
     {"GET", "/api/v1/due", get_due},
@@ -25,6 +25,9 @@ constexpr std::array<Endpoint, 13> kEndpoints{{
     {"POST", "/api/v1/reschedule", post_edit},
     {"POST", "/api/v1/pause", post_pause},
     {"POST", "/api/v1/resume", post_resume},
+    {"GET", "/api/v1/exchanges", get_exchanges},
+    {"POST", "/api/v1/exchanges/remember", post_remember},
+    {"POST", "/api/v1/standstill", post_standstill},
     {"GET", "/api/v1/export", get_export},
     {"POST", "/api/v1/import", post_import},
     {"POST", "/api/v1/backup", post_backup},

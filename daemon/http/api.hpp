@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "config/settings.hpp"
+#include "daemon/controls.hpp"
 #include "daemon/http/counters.hpp"
 #include "daemon/http/params.hpp"
 #include "daemon/http/survey.hpp"
@@ -12,10 +13,11 @@ namespace tarry::http {
 
 struct Api {
   Bridge& bridge;
-  // These three belong to the network thread.
+  // These four belong to the network thread.
   const config::Settings& settings;
   Counters& counters;
   std::function<Health()> health;
+  std::function<Controls&()> controls;
   Surveyor surveyor{bridge, true};      // on the scrape thread
   std::atomic_flag copying_store = {};  // a backup is being made
 
@@ -30,10 +32,15 @@ struct Api {
 
 // overview.cpp
 Response get_status(Api& api, const Request& request);
+Response get_exchanges(Api& api, const Request& request);
 Response get_activity(Api& api, const Request& request);
 Response get_due(Api& api, const Request& request);
 Response post_pause(Api& api, const Request& request);
 Response post_resume(Api& api, const Request& request);
+
+// migration.cpp
+Response post_remember(Api& api, const Request& request);
+Response post_standstill(Api& api, const Request& request);
 
 // messages.cpp
 Response get_messages(Api& api, const Request& request);

@@ -27,6 +27,7 @@ constexpr std::array<Described, kCountKinds> kCounts{{
     {"replaced_total", "Messages replaced by a publish with the same key."},
     {"kept_out_total", "Publishes dropped by x-delay-mode: keep."},
     {"dropped_total", "Messages dropped by a route's unroutable or nacked setting."},
+    {"bypassed_total", "Deliveries of delayed messages that were published past tarry, and so not held."},
     {"held_again_total", "Held publishes that already carried x-delay-id."},
 }};
 
@@ -130,6 +131,11 @@ void add_health(Families& out, const Health& health) {
   out.gauge({"open_rights_checks", "Questions about tarry's own rights that the broker has not answered."},
             health.open_rights_checks);
   out.gauge({"release_bytes", "Memory taken by due messages on their way to the broker."}, health.release_bytes);
+  out.start(MetricType::Gauge, {"inlet_up", "1 if the exchange's inlet is declared and tarry is connected to it."});
+  for (const Health::Inlet& inlet : health.inlets) out.add(labels_of(inlet.vhost, inlet.exchange), inlet.ready);
+  out.start(MetricType::Gauge, {"inlet_messages", "Messages in the inlet's queue that tarry has not read yet."});
+  for (const Health::Inlet& inlet : health.inlets)
+    out.add(labels_of(inlet.vhost, inlet.exchange), static_cast<double>(inlet.waiting));
   out.start(MetricType::Gauge, {"build_info", "Always 1; the label has tarry's version."});
   out.add(std::vector<ClientMetric::Label>{{"version", kVersion}}, 1);
 }

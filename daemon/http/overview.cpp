@@ -62,6 +62,17 @@ json::object with_error(json::object object, const std::string& error) {
   return object;
 }
 
+json::array describe_inlets(const Health& health) {
+  json::array array;
+  for (const Health::Inlet& inlet : health.inlets) {
+    json::object object{{"ready", inlet.ready}, {"waiting", inlet.waiting}};
+    put_name(object, "vhost", inlet.vhost);
+    put_name(object, "exchange", inlet.exchange);
+    array.push_back(with_error(std::move(object), inlet.error));
+  }
+  return array;
+}
+
 store::Scope read_scope(const Request& request) {
   Params params(request.query);
   store::Scope scope{params.nonempty("vhost"), params.text("exchange")};
@@ -96,8 +107,25 @@ Response get_status(Api& api, const Request& request) {
       {"counted", nullptr},
       {"pauses", describe_pauses(survey.summary.pauses)}};
   if (survey.time != 0) status["counted"] = format_rfc3339(survey.time);
+  status["inlets"] = describe_inlets(health);
   describe_held(status, survey, health);
   return json_response(status);
+}
+
+Response get_exchanges(Api& api, const Request& request) {
+  Params(request.query).finish();
+  std::vector<store::DelayedExchange> exchanges;
+  api.bridge.on_network([&] { exchanges = api.controls().delayed_exchanges(); });
+  json::array delayed;
+  for (const store::DelayedExchange& exchange : exchanges) {
+    json::object& object = delayed.emplace_back(json::object()).get_object();
+    put_name(object, "vhost", exchange.vhost);
+    put_name(object, "exchange", exchange.name);
+    put_name(object, "type", exchange.type);
+  }
+  return json_response(json::object{{"rewrite_declares", api.current_settings().rewrite_declares},
+                                    {"delayed", std::move(delayed)},
+                                    {"inlets", describe_inlets(api.current_health())}});
 }
 
 Response get_activity(Api& api, const Request& request) {

@@ -47,10 +47,10 @@ Response readiness(const Health& health) {
 class Site : public Server {
  public:
   Site(boost::asio::io_context& io, const config::Settings& settings, storage::Access& store,
-       std::function<Health()> health)
+       std::function<Health()> health, std::function<Controls&()> controls)
       : token_(ensure_token(settings.data_dir)),
         bridge_([&io](Bridge::Task task) { boost::asio::post(io, std::move(task)); }, store),
-        api_{bridge_, settings, counters_, std::move(health)},
+        api_{bridge_, settings, counters_, std::move(health), std::move(controls)},
         ticker_(io),
         listener_(listen(io, settings.http, [this](const Request& request) { return route(request); })) {
     remove_backup_remains(settings);
@@ -101,8 +101,8 @@ class Site : public Server {
 }  // namespace
 
 std::unique_ptr<Server> serve(boost::asio::io_context& io, const config::Settings& settings, storage::Access& store,
-                              std::function<Health()> health) {
-  return std::make_unique<Site>(io, settings, store, std::move(health));
+                              std::function<Health()> health, std::function<Controls&()> controls) {
+  return std::make_unique<Site>(io, settings, store, std::move(health), std::move(controls));
 }
 
 }  // namespace tarry::http

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/settings.hpp"
+#include "daemon/controls.hpp"
 #include "daemon/events.hpp"
 #include "daemon/storage/access.hpp"
 
@@ -22,6 +23,6 @@ class Server {
 // `settings` is kept by reference, so that a reload changes the limits.
 // The store's thread ends before the server is destroyed, and `io` is not run again after that.
 std::unique_ptr<Server> serve(boost::asio::io_context& io, const config::Settings& settings, storage::Access& store,
-                              std::function<Health()> health);
+                              std::function<Health()> health, std::function<Controls&()> controls);
 
 }  // namespace tarry::http

@@ -10,6 +10,8 @@ inline constexpr proto::Bytes kDelay = "x-delay", kDeliverAt = "x-deliver-at", k
                               kMode = "x-delay-mode", kCancel = "x-delay-cancel", kId = "x-delay-id",
                               kAttempt = "x-delay-attempt";
 inline constexpr proto::Bytes kDirectReply = "amq.rabbitmq.reply-to";
+// No queue or consumer has this name, since those that start with "amq." are the broker's to give.
+inline constexpr proto::Bytes kNoQueue = "amq.tarry.probe";
 // Larger numbers are read as this, which is beyond any max_delay, and safe to add to a time.
 inline constexpr Millis kHugeMs = Millis{1} << 60;
 

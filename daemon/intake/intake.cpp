@@ -15,8 +15,6 @@ struct TooLarge : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-const config::Route no_route;
-
 // Rounded up, so that no part of a millisecond makes a message early.
 Millis due_now(std::int64_t now_us) { return (now_us + 999) / 1000; }
 
@@ -147,7 +145,7 @@ Decision decide(const Publish& publish, const Rules& rules, std::int64_t now_us,
                 std::shared_ptr<const store::Lane>& last_lane) {
   const config::Route* matched =
       rules.router.find(publish.vhost, publish.exchange, publish.routing_key, publish.to_delayed_exchange);
-  const config::Route& route = matched ? *matched : no_route;
+  const config::Route& route = matched ? *matched : rules.settings.no_route;
   // Most undelayed publishes need no more than this look, and what is wrong with them is for the broker to say.
   const bool route_delays = route.delay_ms || route.delay_from_expiration;
   if (!route_delays && publish.header.properties.find("x-del") == Bytes::npos) return Pass{};
@@ -164,8 +162,10 @@ Decision decide(const Publish& publish, const Rules& rules, std::int64_t now_us,
     }
     Decision decision(std::in_place_type<Hold>);
     Hold& hold = std::get<Hold>(decision);
-    address(hold.change.message, publish, headers.cancel ? no_route : route, last_lane);
+    address(hold.change.message, publish, headers.cancel ? rules.settings.no_route : route, last_lane);
     headers.cancel ? draft.cancel(hold.change) : draft.hold(hold.change, wait_ms.value_or(0));
+    hold.plugin_would_pass =
+        !matched && !publish.to_delayed_exchange && !headers.cancel && !headers.deliver_at && !headers.key;
     hold.held_before = headers.id && !headers.cancel;
     hold.needs_reply_address = draft.wants_direct_reply() && !headers.cancel;
     return decision;
@@ -180,24 +180,25 @@ Decision decide(const Publish& publish, const Rules& rules, std::int64_t now_us,
 }
 
 Change decide_queued(const Publish& publish, const config::Route& route, const config::Settings& settings,
-                     std::int64_t now_us) {
+                     std::int64_t arrived_us) {
   Change change;
   store::Message& message = change.message;
   std::shared_ptr<const store::Lane> lane;
   address(message, publish, route, lane);
   const auto park = [&](const std::string& why) {
-    message.due = due_now(now_us);
+    message.due = due_now(arrived_us);
     message.parked = true;
     message.failures.last_error = why;
   };
   try {
-    Draft draft(publish, route, settings, due_now(now_us));
+    Draft draft(publish, route, settings, due_now(arrived_us));
     if (draft.headers().cancel) {
       draft.cancel(change);
       return change;
     }
     if (draft.wants_direct_reply()) throw BadHeader("reply_to amq.rabbitmq.reply-to means nothing in a queue");
-    const auto wait_ms = route.backoff_ms.empty() ? draft.wait_ms().value_or(0) : draft.back_off_ms();
+    std::optional<Millis> wait_ms = 0;
+    if (route.hold) wait_ms = route.backoff_ms.empty() ? draft.wait_ms().value_or(0) : draft.back_off_ms();
     draft.hold(change, wait_ms.value_or(0));
     if (!wait_ms) park("backoff ran out after " + std::to_string(route.backoff_ms.size()) + " attempts");
   } catch (const std::runtime_error& error) {
@@ -207,6 +208,16 @@ Change decide_queued(const Publish& publish, const config::Route& route, const c
     park(error.what());
   }
   return change;
+}
+
+bool skipped_its_delay(Bytes properties) {
+  if (properties.find(kDelay) == Bytes::npos) return false;
+  try {
+    const Headers headers(proto::Properties(properties).headers());
+    return !headers.id && headers.delay_ms() > 0;
+  } catch (const std::runtime_error&) {
+    return false;
+  }
 }
 
 }  // namespace tarry::intake

@@ -30,6 +30,7 @@ struct Pass {
 struct Hold {
   store::Change change;
   bool held_before = false;
+  bool plugin_would_pass = false;    // only x-delay holds it, on an ordinary exchange that has no route
   bool needs_reply_address = false;  // in place of its reply_to
 };
 
@@ -40,7 +41,11 @@ Decision decide(const Publish& publish, const Rules& rules, std::int64_t now_us,
                 std::shared_ptr<const store::Lane>& last_lane);
 
 // For a message read from a route's queue. There is nobody to refuse it to, so what cannot be held is parked.
+// Its delay counts from `arrived_us`.
 store::Change decide_queued(const Publish& publish, const config::Route& route, const config::Settings& settings,
-                            std::int64_t now_us);
+                            std::int64_t arrived_us);
+
+// Whether a message with these properties asks for a delay that tarry has not given it.
+bool skipped_its_delay(proto::Bytes properties);
 
 }  // namespace tarry::intake

@@ -22,15 +22,29 @@ constexpr Millis kStopPatienceMs = 5000;
 QueueReader::QueueReader(const Surroundings& surroundings, config::Route route)
     : surroundings_(surroundings),
       route_(std::move(route)),
-      link_(surroundings.account, route_.match.vhost.value_or("/"), "from_queue " + *route_.from_queue, *this) {}
+      link_(surroundings.account, route_.match.vhost.value_or("/"),
+            (route_.inlet ? "inlet " : "from_queue ") + *route_.queue(), *this) {}
 
 QueueReader::~QueueReader() {
   if (reading_ && !reading_->unstored.empty()) warn("tarry has stopped, and gives back what it could not store");
 }
 
+bool QueueReader::serves(const config::Route& route) const {
+  return route.queue() == route_.queue() && route.match.vhost == route_.match.vhost && route.inlet == route_.inlet;
+}
+
+Health::Inlet QueueReader::inlet_health() const {
+  const bool ready = reading_ && reading_->inlet->declared();
+  return {*route_.match.vhost, *route_.match.exchange, ready, ready ? reading_->inlet->waiting() : 0, last_warning_};
+}
+
 void QueueReader::tick(Millis now) {
   now_ = now;
   if (!stopped()) link_.tick(now);
+  if (!stopping_ && reading_ && route_.inlet) {
+    reading_->inlet->tick(now);
+    reading_->arrivals->tick(now);
+  }
   if (stopping_ && reading_ && reading_->unstored.empty() && now - progress_at_ > kStopPatienceMs) reading_.reset();
   advance();
 }
@@ -41,11 +55,18 @@ void QueueReader::stop() {
 }
 
 void QueueReader::on_up() {
-  if (!stopping_) reading_ = std::make_shared<Reading>(Reading{{link_.wire(), *route_.from_queue}});
+  if (stopping_) return;
+  reading_ = std::make_shared<Reading>(Subscription(link_.wire(), *route_.queue()));
+  reading_->started = !route_.inlet;
+  if (!route_.inlet) return;
+  reading_->inlet.emplace(link_.wire(), *route_.queue(), now_);
+  reading_->arrivals.emplace(surroundings_.account, *route_.match.vhost, surroundings_.store_clock, now_);
 }
 
 void QueueReader::on_frame(const proto::Frame& frame) {
   if (!reading_) return;
+  if (frame.channel == Inlet::kChannel && frame.method != Method::kChannelClose)
+    return reading_->inlet->on_frame(frame);
   progress_at_ = now_;
   switch (frame.method) {
     case Method::kConsumeOk:
@@ -73,17 +94,37 @@ void QueueReader::assemble(const proto::Frame& frame) {
     reading.exchange = deliver.exchange;
     reading.routing_key = deliver.routing_key;
   } else if (frame.type == proto::FrameType::kHeader) {
-    const Publish publish{link_.client().login().vhost, reading.exchange, reading.routing_key,
-                          proto::ContentHeader::read(frame.payload)};
-    reading.incoming = decide_queued(publish, route_, surroundings_.settings, surroundings_.store_clock());
-    reading.body_size = publish.header.body_size;
-    reading.subscription.on_delivered(reading.tag, reading.redelivered, publish.header, now_);
+    const proto::ContentHeader header = proto::ContentHeader::read(frame.payload);
+    reading.incoming = decide(header);
+    reading.body_size = header.body_size;
+    reading.subscription.on_delivered(reading.tag, reading.redelivered, header, now_);
   } else if (frame.type == proto::FrameType::kBody && reading.incoming) {
     reading.incoming->message.body.append(frame.payload);
   }
   if (!reading.incoming || reading.incoming->message.body.size() < reading.body_size) return;
-  reading.unstored_bytes += reading.incoming->message.footprint();
-  reading.unstored.push_back({reading.tag, *std::exchange(reading.incoming, std::nullopt)});
+  store::Change change = *std::exchange(reading.incoming, std::nullopt);
+  // Bindings have led it from the exchange back to its inlet. The broker, too, visits an exchange only once.
+  if (route_.inlet && reading.exchange == route_.match.exchange) return pass_over(reading.tag);
+  reading.unstored_bytes += change.message.footprint();
+  reading.unstored.push_back({reading.tag, std::move(change)});
+}
+
+store::Change QueueReader::decide(const proto::ContentHeader& header) const {
+  const Reading& reading = *reading_;
+  const Rules& rules = surroundings_.rules;
+  const proto::Bytes vhost = route_.match.vhost ? proto::Bytes(*route_.match.vhost) : "/";
+  if (!route_.inlet)
+    return decide_queued({vhost, reading.exchange, reading.routing_key, header}, route_, rules.settings,
+                         surroundings_.store_clock());
+  const Publish publish{vhost, *route_.match.exchange, reading.routing_key, header, true};
+  const config::Route* route =
+      stopping_ ? nullptr : rules.router.find(vhost, publish.exchange, publish.routing_key, true);
+  return decide_queued(publish, route ? *route : route_, rules.settings, reading.arrivals->time_us(header.properties));
+}
+
+// An ack stands for all before it.
+void QueueReader::pass_over(std::uint64_t tag) {
+  reading_->unstored.empty() ? reading_->subscription.on_stored(tag) : void(reading_->unstored.back().tag = tag);
 }
 
 void QueueReader::on_quiet() { advance(); }
@@ -93,10 +134,18 @@ void QueueReader::advance() {
   if (!reading_ || !link_.client().open()) return;
   Reading& reading = *reading_;
   if (!reading.storing && !reading.unstored.empty() && now_ >= reading.retry_at.value_or(now_)) store_unstored();
-  reading.subscription.steer(!stopping_ && !reading.retry_at && surroundings_.takes_more(last_lane_), now_);
+  if (route_.inlet && reading.inlet->declared() && !stopping_) prepare_inlet();
+  reading.subscription.steer(reading.started && !stopping_ && !reading.retry_at && surroundings_.takes_more(last_lane_),
+                             now_);
   if (stopping_) reading.subscription.close_if_drained();
   link_.wire().flush();
   link_.wire().set_reading(reading.unstored_bytes < kUnstoredBytes);
+}
+
+void QueueReader::prepare_inlet() {
+  has_declared_inlet_ = true;
+  if (reading_->inlet->waiting() > 0) reading_->arrivals->prepare();
+  reading_->started |= !reading_->arrivals->testing();
 }
 
 // One commit at a time, so that a failed one is not overtaken. The store gets copies, since it uses them up.
@@ -136,13 +185,13 @@ void QueueReader::on_down(const proto::Close& why) {
 }
 
 void QueueReader::announce() {
-  log::info(fmt::format("reading queue '{}' for route '{}'", *route_.from_queue, route_.name));
+  log::info(fmt::format("reading queue '{}' for route '{}'", *route_.queue(), route_.name));
   last_warning_.clear();
 }
 
 void QueueReader::warn(const std::string& why) {
   if (std::exchange(last_warning_, why) != why)
-    log::warn(fmt::format("cannot read queue '{}' for route '{}': {}", *route_.from_queue, route_.name, why));
+    log::warn(fmt::format("cannot read queue '{}' for route '{}': {}", *route_.queue(), route_.name, why));
 }
 
 }  // namespace tarry::intake

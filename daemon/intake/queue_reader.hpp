@@ -1,9 +1,12 @@
-// Serves one from_queue route: consumes the queue, stores what comes, and acks only what is on disk.
-// What has been delivered is kept until it is stored, for as long as its connection lasts.
+// Serves one route that has an inlet or from_queue: consumes the queue, stores what comes, and acks only what is on
+// disk. What has been delivered is kept until it is stored, for as long as its connection lasts.
 #pragma once
 
 #include <deque>
 
+#include "daemon/events.hpp"
+#include "daemon/intake/arrivals.hpp"
+#include "daemon/intake/inlet.hpp"
 #include "daemon/intake/intake.hpp"
 #include "daemon/intake/subscription.hpp"
 #include "daemon/upstream/link.hpp"
@@ -14,7 +17,7 @@ class QueueReader : upstream::Link::Owner {
  public:
   struct Surroundings {
     upstream::Account& account;
-    const config::Settings& settings;
+    const Rules& rules;
     store::Clock store_clock;
     // A no cancels the consumer, so it is for trouble that lasts. What has been delivered is stored regardless.
     std::function<bool(const store::Lane&)> takes_more;
@@ -26,13 +29,17 @@ class QueueReader : upstream::Link::Owner {
   ~QueueReader() override;
 
   const config::Route& route() const { return route_; }
-  // The queue and vhost must be the same.
+  bool serves(const config::Route& route) const;
+  // For one that it serves.
   void set_route(config::Route route) { route_ = std::move(route); }
   void tick(Millis now);
   // Cancels the consumer, and then stores and acks all that was delivered.
   void stop();
   bool stopping() const { return stopping_; }
   bool stopped() const { return stopping_ && !reading_; }
+  // These two are for an inlet. Once declared, it keeps what reaches it whether or not tarry is connected.
+  bool has_declared_inlet() const { return has_declared_inlet_; }
+  Health::Inlet inlet_health() const;
 
  private:
   struct Delivery {
@@ -41,7 +48,12 @@ class QueueReader : upstream::Link::Owner {
   };
   // What lasts as long as one connection.
   struct Reading {
+    explicit Reading(Subscription opened) : subscription(std::move(opened)) {}
+
     Subscription subscription;
+    std::optional<Inlet> inlet;
+    std::optional<Arrivals> arrivals;   // for an inlet
+    bool started = false;               // it may consume
     std::string exchange, routing_key;  // from here to `incoming`: the message that is arriving
     std::uint64_t tag = 0, body_size = 0;
     bool redelivered = false;
@@ -57,6 +69,9 @@ class QueueReader : upstream::Link::Owner {
   void on_quiet() override;
   void on_down(const proto::Close& why) override;
   void assemble(const proto::Frame& frame);
+  store::Change decide(const proto::ContentHeader& header) const;
+  void prepare_inlet();
+  void pass_over(std::uint64_t tag);
   void advance();
   void store_unstored();
   void on_stored(std::size_t count, bool ok);
@@ -70,7 +85,7 @@ class QueueReader : upstream::Link::Owner {
   store::Lane last_lane_;
   std::string last_warning_;
   Millis now_ = 0, progress_at_ = 0;
-  bool stopping_ = false;
+  bool stopping_ = false, has_declared_inlet_ = false;
 };
 
 }  // namespace tarry::intake

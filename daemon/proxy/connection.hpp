@@ -44,6 +44,7 @@ class Connection : public std::enable_shared_from_this<Connection>, Host {
   void store_has_room();
   void tick(Millis now);
   void close(const proto::Close& why);
+  bool is_still(const std::string& vhost) const { return !session_ || session_->is_still(vhost); }
   bool turned_away() const { return refusal_.has_value(); }
 
  private:

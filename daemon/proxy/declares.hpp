@@ -1,8 +1,6 @@
 // Declares that were written for the delayed-message plugin.
 #pragma once
 
-#include <map>
-
 #include "proto/methods.hpp"
 
 namespace tarry::proxy {
@@ -18,21 +16,12 @@ proto::Close missing_delayed_type();
 // The broker's refusal of a declare in other words, if the cause is that the plugin's exchange is still there.
 std::optional<proto::Close> explain_plugin_exchange(const proto::Close& refusal);
 
-// Dead letters do not cross tarry, so they are not held. Warns once of each exchange where users would expect that.
-class DeadLetterWatch {
- public:
-  void delayed_exchange(proto::Bytes vhost, proto::Bytes exchange);
-  void queue(proto::Bytes vhost, const proto::QueueDeclare& declare);
+// Nothing unless it is text. Arguments that cannot be read are for the broker to complain about.
+std::optional<proto::Bytes> text_argument(proto::Bytes arguments, proto::Bytes name);
+// For one that text_argument has found.
+std::string with_text_argument(proto::Bytes arguments, proto::Bytes name, proto::Bytes text);
 
- private:
-  struct Seen {
-    bool delayed = false, warned = false;
-    std::optional<std::string> queue;
-  };
-
-  void note(proto::Bytes vhost, proto::Bytes exchange, const auto& change);
-
-  std::map<std::pair<std::string, std::string>, Seen> seen_;
-};
+// The route that gives the exchange an inlet, as YAML.
+std::string inlet_route(proto::Bytes vhost, proto::Bytes exchange);
 
 }  // namespace tarry::proxy

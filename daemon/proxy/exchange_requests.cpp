@@ -1,56 +1,109 @@
 #include "daemon/proxy/exchange_requests.hpp"
 
+#include "daemon/upstream/replies.hpp"
+
 namespace tarry::proxy {
 namespace {
 
 using proto::Bytes;
 using proto::ExchangeDeclare;
 using proto::Method;
+using rights::Question;
 
+constexpr Bytes kAlternateExchange = "alternate-exchange";
 constexpr Millis kStoreDeadlineMs = 30'000;
 
 }  // namespace
 
 // The broker is always asked to answer, so that no check of a publish can overtake the declare.
 bool ExchangeRequests::declare(Channel& channel, const proto::Frame& frame) {
-  ExchangeDeclare declare = ExchangeDeclare::read(frame.payload);
-  Channel::Awaited request{Method::kExchangeDeclareOk, !(declare.flags & ExchangeDeclare::kNowait)};
+  Draft draft{ExchangeDeclare::read(frame.payload)};
+  ExchangeDeclare& declare = draft.declare;
+  draft.request = {Method::kExchangeDeclareOk, !(declare.flags & ExchangeDeclare::kNowait)};
   if (!(declare.flags & ExchangeDeclare::kPassive)) {
-    const std::optional<Bytes> delayed_type = delayed_type_of(declare);
-    if (declare.type == kDelayedType && shared_.rules.settings.rewrite_declares &&
-        !make_ordinary(channel, declare, *delayed_type))
-      return false;
-    const bool passive = declare.flags & ExchangeDeclare::kPassive;
-    request.exchange = {.name = proto::as_declared(declare.name),
-                        .type = std::string(passive                        ? ""
-                                            : declare.type == kDelayedType ? *delayed_type
-                                                                           : declare.type),
-                        .delayed = delayed_type.has_value(),
-                        .temporary = (declare.flags & ExchangeDeclare::kAutoDelete) != 0};
-    if (delayed_type && !shared_.delayed.settled(vhost_, request.exchange->name))
-      unsettled_ = {frame.channel, request.exchange->name, request.for_client};
+    const Step step = rewrite(channel, frame, draft);
+    if (step != Step::kGoOn) return step == Step::kRefused;
+    const Channel::Exchange& exchange = *draft.request.exchange;
+    if (exchange.delayed && !shared_.delayed.settled(vhost_, exchange.name))
+      unsettled_ = {frame.channel, exchange.name, draft.request.for_client};
   }
-  channel.awaited.push_back(std::move(request));
+  channel.awaited.push_back(std::move(draft.request));
   declare.flags &= ~ExchangeDeclare::kNowait;
   declare.write(broker_.buffer(), frame.channel);
   return true;
 }
 
+Step ExchangeRequests::rewrite(Channel& channel, const proto::Frame& frame, Draft& draft) {
+  ExchangeDeclare& declare = draft.declare;
+  const std::string name = proto::as_declared(declare.name);
+  const std::optional<Bytes> delayed_type = delayed_type_of(declare);
+  if (delayed_type && pointers_.refuse_if_pointed_at(frame, name)) return Step::kRefused;
+  if (const auto target = text_argument(declare.arguments, kAlternateExchange)) {
+    if (const Step step = pointers_.check(frame, *target, {name, delayed_type.has_value()}); step != Step::kGoOn)
+      return step;
+    if (shared_.inlet(vhost_, *target)) {
+      draft.request.inlet_of = *target;
+      declare.arguments = draft.arguments =
+          with_text_argument(declare.arguments, kAlternateExchange, config::inlet_of(*target));
+    }
+    draft.request.then = [this, name, target = std::string(*target)](Bytes) {
+      shared_.topology.exchange_bound(vhost_, target, name, true);
+    };
+  }
+  const bool for_plugin = declare.type == kDelayedType;
+  if (!shared_.rules.settings.rewrite_declares) {
+    // A migration may or may not have replaced it yet, and the same declare must work for both.
+    if (draft.request.inlet_of || (for_plugin && shared_.delayed.type_of(vhost_, name))) {
+      const auto exists = publishes_.exists(channel, Question::Kind::kExchangeExists, name);
+      if (!exists) return Step::kWait;
+      if (*exists) declare.flags |= ExchangeDeclare::kPassive;
+    }
+  } else if (for_plugin) {
+    if (const Step step = make_ordinary(channel, frame, draft, *delayed_type); step != Step::kGoOn) return step;
+  }
+  const bool passive = declare.flags & ExchangeDeclare::kPassive;
+  draft.request.exchange = {.name = name,
+                            .type = std::string(passive                        ? ""
+                                                : declare.type == kDelayedType ? *delayed_type
+                                                                               : declare.type),
+                            .delayed = delayed_type.has_value(),
+                            .temporary = (declare.flags & ExchangeDeclare::kAutoDelete) != 0};
+  return Step::kGoOn;
+}
+
 // The plugin looks at x-delayed-type only when it creates an exchange. So a declare that has none, or another than the
-// exchange's, asks no more than whether it exists. Returns false if it must wait.
-bool ExchangeRequests::make_ordinary(Channel& channel, ExchangeDeclare& declare, Bytes delayed_type) {
-  bool passive = delayed_type.empty();
+// exchange's, asks no more than whether it exists.
+Step ExchangeRequests::make_ordinary(Channel& channel, const proto::Frame& frame, Draft& draft, Bytes delayed_type) {
+  ExchangeDeclare& declare = draft.declare;
   const std::string* known = shared_.delayed.type_of(vhost_, declare.name);
+  declare.type = delayed_type;
+  if (delayed_type.empty() && !known) return find_type(channel, frame, draft);
+  bool passive = delayed_type.empty();
   if (!passive && known && !known->empty() && *known != delayed_type) {
     // It may have been deleted by way of the broker's own address, to be declared anew.
-    if (!channel.asked && channel.awaited.empty()) channel.asked = publishes_.permits().ask_if_exists(declare.name);
-    if (!channel.asked || !channel.asked->answered) return false;
-    passive = !channel.asked->refusal;
+    const auto exists = publishes_.exists(channel, Question::Kind::kExchangeExists, declare.name);
+    if (!exists) return Step::kWait;
+    passive = *exists;
   }
-  channel.asked.reset();
-  declare.type = delayed_type;
   if (passive) declare.flags |= ExchangeDeclare::kPassive;
-  return true;
+  return Step::kGoOn;
+}
+
+// A passive declare needs no permission, and so must not be what makes an exchange a delayed one.
+Step ExchangeRequests::find_type(Channel& channel, const proto::Frame& frame, Draft& draft) {
+  Refusal refusal{missing_delayed_type(), Reason::kPreconditionFailed};
+  if (rights::can_ask_type(vhost_, draft.declare.name)) {
+    const auto answer = publishes_.ask_before_request(channel, {Question::Kind::kType, draft.declare.name});
+    if (!answer) return Step::kWait;
+    const auto type = answer->refusal ? upstream::type_shown_by(answer->refusal->close) : std::nullopt;
+    if (type) {
+      draft.declare.type = draft.type = *type;
+      return Step::kGoOn;
+    }
+    if (answer->refusal && answer->refusal->reason != Reason::kPreconditionFailed) refusal = *answer->refusal;
+  }
+  publishes_.refuse(frame.channel, draft.declare.name, std::move(refusal));
+  return Step::kRefused;
 }
 
 void ExchangeRequests::remove(Channel& channel, const proto::Frame& frame) {
@@ -66,26 +119,29 @@ bool ExchangeRequests::on_reply(proto::Channel number, const Channel::Awaited& r
   if (request.reply == Method::kExchangeDeleteOk) {
     shared_.exchanges.deleted(vhost_, exchange.name);
     shared_.delayed.deleted(vhost_, exchange.name);
+    shared_.topology.exchange_deleted(vhost_, exchange.name);
     in_use_.erase(exchange.name);
     return true;
   }
-  if (!exchange.type.empty()) shared_.exchanges.declared(vhost_, exchange.name, exchange.type == "topic");
+  if (!exchange.type.empty()) shared_.exchanges.has_type(vhost_, exchange.name, exchange.type);
   if (!exchange.delayed) return true;
-  shared_.dead_letters.delayed_exchange(vhost_, exchange.name);
   if (auto use = shared_.delayed.declared(vhost_, exchange.name, exchange.type, exchange.temporary))
     in_use_[exchange.name] = std::move(use);
-  if (!unsettled_ || unsettled_->channel != number || !channels_.at(number).awaited.empty()) return true;
+  if (!unsettled_ || unsettled_->channel != number || channels_.at(number).awaits(Method::kExchangeDeclareOk))
+    return true;
   unsettled_->declared = true;
   unsettled_->deadline = now_ + kStoreDeadlineMs;
   return false;
 }
 
 proto::Close ExchangeRequests::explain(const Channel& channel, const proto::Close& close) {
-  const bool had_no_type = !channel.awaited.empty() && channel.awaited.front().exchange &&
-                           channel.awaited.front().exchange->delayed && channel.awaited.front().exchange->type.empty();
-  if (had_no_type && close.code == proto::Reply::kNotFound && close.cause == Method::kExchangeDeclare)
+  const auto request = std::ranges::find(channel.awaited, proto::reply_to(close.cause), &Channel::Awaited::reply);
+  if (request == channel.awaited.end()) return close;
+  if (request->exchange && request->exchange->delayed && request->exchange->type.empty() &&
+      close.code == proto::Reply::kNotFound)
     return missing_delayed_type();
-  return explain_plugin_exchange(close).value_or(close);
+  return explain_plugin_exchange(close).value_or(request->inlet_of ? Pointers::explain(*request->inlet_of, close)
+                                                                   : close);
 }
 
 void ExchangeRequests::advance() {

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "daemon/upstream/replies.hpp"
+
 namespace tarry::proxy {
 namespace {
 
@@ -10,6 +12,12 @@ using rights::Question;
 Refusal brokers_refusal(const proto::Close& close) {
   if (close.code == proto::Reply::kAccessRefused) return {close, Reason::kAccessRefused};
   return {close, close.code == proto::Reply::kNotFound ? Reason::kNotFound : Reason::kPreconditionFailed};
+}
+
+// As against one that is about tarry's login or connection.
+bool is_about_exchange(const Refusal& refusal) {
+  return upstream::refuses_exchange_name(refusal.close) ||
+         (refusal.reason == Reason::kOwnAccount && refusal.close.code == proto::Reply::kPreconditionFailed);
 }
 
 }  // namespace
@@ -38,6 +46,7 @@ std::shared_ptr<const Permit> Permits::ask(const store::Change& change, proto::B
 
   if (const auto* known = known_.find(identity_); known && !(*known)->refusal) return *known;
   if (!may_ask) return nullptr;
+  if (const auto inquiry = learn_types(change, subject)) return inquiry->answered ? inquiry : nullptr;
   auto permit = ask_anew(change, subject);
   known_.put(identity_, permit, now_);
   return permit;
@@ -49,6 +58,61 @@ rights::Exchanges::Known Permits::exchange_of(const std::shared_ptr<const store:
   return last_.exchange;
 }
 
+// A probe with the message's own key would blank that key in a last-value exchange, so an unknown type is asked first.
+// Null once that is over. Otherwise it gives the open question, or a refusal that holds for the publish too.
+std::shared_ptr<const Permit> Permits::learn_types(const store::Change& change, const rights::Subject& subject) {
+  using enum Inquiry::Step;
+  const store::Message& message = change.message;
+  const bool is_released = change.kind != store::Change::Kind::kCancel;
+  if (inquiry_.lane != message.lane) inquiry_ = {message.lane};
+  const auto unknown = [&](proto::Bytes exchange) { return exchanges_.find(vhost_, exchange).ask_type; };
+  for (;;) {
+    if (inquiry_.open && !inquiry_.open->answered) return inquiry_.open;
+    const std::shared_ptr<const Permit> last = std::exchange(inquiry_.open, nullptr);
+    if (last && last->refusal && !goes_on_after(*last->refusal, is_released)) {
+      inquiry_ = {};
+      return last;
+    }
+    switch (inquiry_.step = static_cast<Inquiry::Step>(static_cast<int>(inquiry_.step) + 1)) {
+      case kMayWrite:
+        if (subject.known.ask_type) inquiry_.open = ask(Question({subject.exchange, "", {}, {false}}));
+        break;
+      case kOfClient:
+        if (unknown(subject.exchange)) inquiry_.open = ask({Question::Kind::kType, subject.exchange});
+        break;
+      case kOfAccount:
+        if (unknown(subject.exchange)) inquiry_.open = ask_account_for_type(subject.exchange);
+        break;
+      case kOfTarget:
+        if (is_released && message.rules().to.exchange && unknown(message.target_exchange()))
+          inquiry_.open = ask_account_for_type(message.target_exchange());
+        break;
+      default:
+        inquiry_ = {};
+        return nullptr;
+    }
+  }
+}
+
+bool Permits::goes_on_after(const Refusal& refusal, bool is_released) const {
+  if (inquiry_.step == Inquiry::Step::kMayWrite) return upstream::refuses_routing_key(refusal.close);
+  if (inquiry_.step == Inquiry::Step::kOfClient) return !is_tarrys_own(refusal.reason);
+  return !is_released || is_about_exchange(refusal);
+}
+
+std::shared_ptr<const Permit> Permits::ask_account_for_type(proto::Bytes exchange) {
+  const auto permit = std::make_shared<Permit>();
+  std::string identity;
+  proto::Writer(identity).short_text(exchange);
+  const auto reply = [this, permit, name = std::string(exchange)](const std::optional<Refusal>& refusal) {
+    *permit = {true, refusal};
+    if (refusal && upstream::refuses_exchange_name(refusal->close)) exchanges_.has_type(vhost_, name, "");
+  };
+  desk_has_questions_ = true;
+  desk().ask(std::move(identity), {Question::Kind::kType, exchange}, reply, asker_);
+  return permit;
+}
+
 std::shared_ptr<Permit> Permits::ask_anew(const store::Change& change, const rights::Subject& subject) {
   Question question(subject);
   if (!prober_.can_ask(question))
@@ -58,18 +122,14 @@ std::shared_ptr<Permit> Permits::ask_anew(const store::Change& change, const rig
   return ask_client(std::move(question), own_question(change));
 }
 
-std::shared_ptr<const Permit> Permits::ask_if_exists(proto::Bytes exchange) {
-  return ask_client(Question::if_exists(exchange), std::nullopt);
-}
-
 std::shared_ptr<const Permit> Permits::ask_for_default_exchange() {
-  return ask_client(Question({"", "", {}, exchanges_.find(vhost_, "")}), std::nullopt);
+  return ask(Question({"", "", {}, exchanges_.find(vhost_, "")}));
 }
 
 std::shared_ptr<Permit> Permits::ask_client(Question question, std::optional<OwnQuestion> own) {
   if (prober_.idle()) heard_at_ = now_;
   auto permit = std::make_shared<Permit>();
-  auto answer = [this, permit, exchange = question.exchange,
+  auto answer = [this, permit, exchange = question.kind == Question::Kind::kQueueExists ? "" : question.exchange,
                  own = std::move(own)](const rights::Verdict& verdict) mutable {
     if (verdict) {
       *permit = {true, no_room_.value_or(brokers_refusal(*verdict))};

@@ -29,10 +29,10 @@ class Permits {
   Permits(const Login& login, net::Output& broker, Shared& shared, Host& host);
 
   // `properties` are the publish's own. The permit may be one that was granted a few seconds ago.
-  // Null if the broker would have to be asked, and may not be.
+  // Null if it must be asked for again: the broker may not be asked now, or has a question to answer first.
   std::shared_ptr<const Permit> ask(const store::Change& change, proto::Bytes properties, bool may_ask);
   // These two are about the client alone, and are not remembered.
-  std::shared_ptr<const Permit> ask_if_exists(proto::Bytes exchange);
+  std::shared_ptr<const Permit> ask(rights::Question question) { return ask_client(std::move(question), std::nullopt); }
   std::shared_ptr<const Permit> ask_for_default_exchange();
   // Sends the questions.
   void flush();
@@ -50,7 +50,17 @@ class Permits {
     std::string identity;
     rights::Question question;
   };
+  // The questions about types, for the publish that waits.
+  struct Inquiry {
+    enum class Step : std::uint8_t { kNone, kMayWrite, kOfClient, kOfAccount, kOfTarget, kOver };
+    std::shared_ptr<const store::Lane> lane;
+    Step step = Step::kNone;
+    std::shared_ptr<const Permit> open;
+  };
 
+  std::shared_ptr<const Permit> learn_types(const store::Change& change, const rights::Subject& subject);
+  bool goes_on_after(const Refusal& refusal, bool is_released) const;
+  std::shared_ptr<const Permit> ask_account_for_type(proto::Bytes exchange);
   rights::Exchanges::Known exchange_of(const std::shared_ptr<const store::Lane>& lane);
   std::shared_ptr<Permit> ask_anew(const store::Change& change, const rights::Subject& subject);
   std::shared_ptr<Permit> ask_client(rights::Question question, std::optional<OwnQuestion> own);
@@ -66,6 +76,7 @@ class Permits {
   rights::Memory<std::shared_ptr<Permit>> known_;
   std::shared_ptr<rights::Desk> desk_;
   std::shared_ptr<rights::Desk::Asker> asker_;  // questions at the desk end with it
+  Inquiry inquiry_;
   Room room_ = Room::kUnknown;
   std::optional<Refusal> no_room_;  // while it is being told
   bool desk_has_questions_ = false;

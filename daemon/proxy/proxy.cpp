@@ -47,6 +47,14 @@ void Proxy::tick(Millis now) {
   for (const auto& connection : snapshot()) connection->tick(now);
 }
 
+void Proxy::run_all() {
+  for (const auto& connection : snapshot()) connection->run();
+}
+
+std::size_t Proxy::moving(const std::string& vhost) const {
+  return std::ranges::count_if(connections_, [&](const auto& entry) { return !entry.second->is_still(vhost); });
+}
+
 void Proxy::store_has_room() {
   while (!waiting_.empty() && !services_.store_is_full()) {
     const auto connection = waiting_.front().lock();

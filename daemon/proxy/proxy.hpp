@@ -16,6 +16,10 @@ class Proxy : Connection::Owner {
   // Runs those that wait for the store, in turn, while it has room.
   void store_has_room();
   void close_all(const proto::Close& why);
+  // Lets all of them notice a change in what they share.
+  void run_all();
+  // How many have not come to the standstill of this vhost.
+  std::size_t moving(const std::string& vhost) const;
   std::size_t connections() const { return connections_.size(); }
 
  private:

@@ -29,15 +29,17 @@ bool Publishes::begin(Channel& channel, const proto::Frame& method, const proto:
     wait_for_exchanges();
     return false;
   }
-  if (!add_reply_address(channel, method.channel, decision)) return false;
   channel.passing = pass != nullptr;
+  refuse_if_ambiguous(publish, decision);
+  if (!add_reply_address(channel, method.channel, decision)) return false;
   if (channel.passing) {
     if (!may_pass()) return false;
     if (channel.ledger) channel.ledger->note_passed();
-    channel.may_have_failed = true;
+    channel.may_have_failed = channel.may_be_unrouted = true;
+    channel.uncommitted = channel.transactional;
     copy_method ? void(broker_.buffer().append(method.whole)) : broker_.forward(method.whole);
     broker_.forward(header_frame.whole);
-  } else if (!channel.awaits_only_declares() || unchecked_bytes_ >= kMostUncheckedBytes) {
+  } else if (!channel.may_hold() || unchecked_bytes_ >= kMostUncheckedBytes) {
     return false;
   } else if (auto* hold = std::get_if<intake::Hold>(&decision)) {
     if (!begin_held(channel, method.channel, *hold, header)) return false;
@@ -64,13 +66,35 @@ bool Publishes::begin_held(Channel& channel, proto::Channel number, intake::Hold
   }
   // A question could overtake a declare. But some frameworks declare before each publish, and a known yes need not
   // wait.
-  auto permit = permits_.ask(hold.change, header.properties, channel.awaited.empty());
+  auto permit = permits_.ask(hold.change, header.properties, !channel.awaits(proto::Method::kExchangeDeclareOk));
   if (!permit) return false;
   message.body.reserve(body_size);
   channel.held = {number, std::move(hold), std::move(permit), Charge(buffered_bytes_, shared_.buffered_bytes, bytes),
-                  header.properties.size()};
+                  cancels ? header.properties.size() : 0};
   if (header.body_size == 0) finish(channel);
   return true;
+}
+
+// With the plugin, its delay would begin when it is rejected or expires. tarry's default is to delay it now.
+void Publishes::refuse_if_ambiguous(const proto::Publish& publish, intake::Decision& decision) {
+  const auto* hold = std::get_if<intake::Hold>(&decision);
+  if (!hold || !hold->plugin_would_pass) return;
+  if (const std::string* later =
+          shared_.topology.delayed_after_death(login_.vhost(), publish.exchange, publish.routing_key, shared_.delayed))
+    decision = Refusal::of_publish(Reason::kNeedsInlet,
+                                   fmt::format("x-delay is ambiguous here: a queue dead-letters into a delayed "
+                                               "exchange. To wait there, use the routes {} and {{hold: false}}",
+                                               inlet_route(login_.vhost(), *later)));
+}
+
+std::optional<bool> Publishes::exists(Channel& channel, rights::Question::Kind kind, proto::Bytes name) {
+  const auto answer = ask_before_request(channel, {kind, name});
+  return answer ? std::optional(!answer->refusal) : std::nullopt;
+}
+
+std::shared_ptr<const Permit> Publishes::ask_before_request(Channel& channel, rights::Question question) {
+  if (!channel.asked && channel.awaited.empty()) channel.asked = permits_.ask(std::move(question));
+  return channel.asked && channel.asked->answered ? std::exchange(channel.asked, nullptr) : nullptr;
 }
 
 // Returns false if it must wait. It may turn the decision into a refusal.

@@ -33,6 +33,10 @@ class Publishes {
   // Returns false if it must wait.
   bool commit_transaction(Channel& channel);
 
+  // Asks the broker, on behalf of the frame that waits on this channel. Nothing until it has answered.
+  std::shared_ptr<const Permit> ask_before_request(Channel& channel, rights::Question question);
+  std::optional<bool> exists(Channel& channel, rights::Question::Kind kind, proto::Bytes name);
+
   // Moves on the publishes that the broker has answered for.
   void advance();
   // And sends questions, batches and closes.
@@ -62,6 +66,7 @@ class Publishes {
 
  private:
   bool begin_held(Channel& channel, proto::Channel number, intake::Hold& hold, const proto::ContentHeader& header);
+  void refuse_if_ambiguous(const proto::Publish& publish, intake::Decision& decision);
   bool add_reply_address(Channel& channel, proto::Channel number, intake::Decision& decision);
   bool must_wait(bool cancels);
   void finish(Channel& channel);

@@ -16,21 +16,33 @@ void Relay::from_broker(const Frame& frame) {
   if (frame.type == proto::FrameType::kMethod) return method_from_broker(channel, frame);
 
   client_.forward(frame.whole);
-  if (std::exchange(channel.header_due, false))
-    channel.delivery_left = proto::ContentHeader::read(frame.payload).body_size;
-  else
+  if (std::exchange(channel.header_due, false)) {
+    const proto::ContentHeader header = proto::ContentHeader::read(frame.payload);
+    channel.delivery_left = header.body_size;
+    if (!channel.delivered_by.empty() && intake::skipped_its_delay(header.properties))
+      report_bypass(channel.delivered_by);
+  } else {
     channel.delivery_left -= std::min<std::uint64_t>(channel.delivery_left, frame.payload.size());
+  }
   send_confirms(frame.channel, channel, client_);
 }
 
 void Relay::method_from_broker(Channel& channel, const Frame& frame) {
   switch (frame.method) {
     case Method::kDeliver:
-    case Method::kReturn:
-    case Method::kGetOk:
-      channel.header_due = true;
-      channel.has_received |= frame.method != Method::kReturn;
+    case Method::kGetOk: {
+      const proto::Deliver deliver = proto::Deliver::read(frame.payload, frame.method);
+      channel.delivered_by = deliver.redelivered ? proto::Bytes() : deliver.exchange;
+      channel.header_due = channel.has_received = true;
       return client_.forward(frame.whole);
+    }
+    case Method::kReturn:
+      channel.delivered_by.clear();
+      channel.header_due = true;
+      return client_.forward(frame.whole);
+    case Method::kCancel:
+      channel.consumers.erase(std::string(proto::Reader(frame.payload).short_text()));
+      break;
     case Method::kAck:
     case Method::kNack:
       if (!channel.ledger) break;
@@ -44,12 +56,36 @@ void Relay::method_from_broker(Channel& channel, const Frame& frame) {
     default:
       break;
   }
-  if (!channel.awaited.empty() && channel.awaited.front().reply == frame.method) {
-    const Channel::Awaited awaited = std::move(channel.awaited.front());
-    channel.awaited.erase(channel.awaited.begin());
-    if ((awaited.exchange && !exchange_requests_.on_reply(frame.channel, awaited)) || !awaited.for_client) return;
-  }
-  client_.forward(frame.whole);
+  if (on_reply(channel, frame)) client_.forward(frame.whole);
+}
+
+bool Relay::on_reply(Channel& channel, const Frame& frame) {
+  const auto find = [&](proto::Bytes consumer) {
+    return std::ranges::find_if(channel.awaited,
+                                [&](const auto& one) { return one.reply == frame.method && one.consumer == consumer; });
+  };
+  const bool has_tag = frame.method == Method::kConsumeOk || frame.method == Method::kCancelOk;
+  auto found = has_tag ? find(proto::Reader(frame.payload).short_text()) : channel.awaited.end();
+  if (found == channel.awaited.end()) found = find("");
+  if (found == channel.awaited.end()) return true;
+  const Channel::Awaited awaited = std::move(*found);
+  channel.awaited.erase(found);
+  if (awaited.then) awaited.then(frame.payload);
+  return (!awaited.exchange || exchange_requests_.on_reply(frame.channel, awaited)) && awaited.for_client;
+}
+
+void Relay::report_bypass(const std::string& exchange) {
+  const std::string& vhost = login_.vhost();
+  const config::Route* route = shared_.rules.router.find(vhost, exchange, "", true);
+  if (route && !route->hold) return;
+  if (!shared_.delayed.type_of(vhost, exchange) && !shared_.inlet(vhost, exchange)) return;
+  shared_.events.count(Count::kBypassed, {vhost, exchange}, 1);
+  shared_.bypasses.warn(now_, [&] {
+    return fmt::format(
+        "a message with x-delay reached the delayed exchange '{}' in vhost '{}' past tarry, and was delivered at once: "
+        "point its publisher at tarry, or at the exchange's inlet",
+        exchange, vhost);
+  });
 }
 
 bool Relay::waits_for_replies() const {

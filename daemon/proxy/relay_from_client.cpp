@@ -1,3 +1,4 @@
+#include "daemon/proxy/consumers.hpp"
 #include "daemon/proxy/relay.hpp"
 
 namespace tarry::proxy {
@@ -39,6 +40,7 @@ std::optional<std::size_t> Relay::from_client(const Frame& frame, proto::Bytes f
   }
   if (!channel.publish.empty()) {
     if (frame.type != FrameType::kHeader) unexpected("content header");
+    if (waits_for_standstill(frame)) return 0;
     const std::string method = std::move(channel.publish);
     const bool taken = publishes_.begin(channel, *proto::read_frame(method, method.size()), frame, true);
     channel.publish = taken ? "" : method;
@@ -57,12 +59,13 @@ void Relay::open_channel(const Frame& frame) {
         frame.method)};
   if (frame.method != Method::kChannelOpen)
     throw Violation{Close::because(Reply::kChannelError, "expected 'channel.open'", frame.method)};
-  channels_[frame.channel].awaited.push_back({Method::kChannelOpenOk, true});
+  channels_[frame.channel].await(Method::kChannelOpenOk, true);
   broker_.forward(frame.whole);
 }
 
 // The header decides what becomes of the method, and nearly always comes next.
 std::optional<std::size_t> Relay::publish(Channel& channel, const Frame& frame, proto::Bytes following) {
+  if (waits_for_standstill(frame)) return 0;
   const auto next = proto::read_frame(following, login_.tune().frame_max);
   if (!next) return std::nullopt;
   if (next->channel == frame.channel && next->type == FrameType::kHeader)
@@ -77,21 +80,22 @@ bool Relay::method_from_client(Channel& channel, const Frame& frame) {
     channel.may_have_failed = true;
     return publishes_.pass_ack(frame);
   }
-  if (!publishes_.may_pass() || channel.awaited.size() >= kMostAwaited) return false;
+  if (!publishes_.may_pass() || channel.awaited.size() >= kMostAwaited || waits_for_standstill(frame)) return false;
   switch (frame.method) {
     case Method::kTxCommit:
       return commit(channel, frame);
     case Method::kTxRollback:
       channel.transaction.clear();
+      channel.uncommitted = false;
       break;
     case Method::kTxSelect:
       channel.transactional = true;
-      channel.awaited.push_back({Method::kTxSelectOk, true});
+      channel.await(Method::kTxSelectOk, true);
       broker_.forward(frame.whole);
       return true;
     case Method::kConfirmSelect:
       if (!channel.ledger) channel.ledger.emplace();
-      channel.awaited.push_back({Method::kConfirmSelectOk, proto::Reader(frame.payload).u8() % 2 == 0});
+      channel.await(Method::kConfirmSelectOk, proto::Reader(frame.payload).u8() % 2 == 0);
       proto::write_confirm_select(broker_.buffer(), frame.channel);
       return true;
     case Method::kExchangeDeclare:
@@ -99,15 +103,29 @@ bool Relay::method_from_client(Channel& channel, const Frame& frame) {
     case Method::kExchangeDelete:
       exchange_requests_.remove(channel, frame);
       return true;
-    case Method::kCancel:
-      channel.reply_address.forget();
-      break;
-    case Method::kConsume:
-    case Method::kGet:
-      channel.acks_by_hand |= !proto::asks_for_no_ack(frame);
-      break;
     case Method::kQueueDeclare:
-      shared_.dead_letters.queue(login_.vhost(), proto::QueueDeclare::read(frame.payload));
+      return pointers_.declare_queue(channel, frame);
+    case Method::kExchangeBind:
+    case Method::kExchangeUnbind:
+      return pointers_.bind_exchange(channel, frame);
+    case Method::kQueueBind:
+    case Method::kQueueUnbind:
+      pointers_.bind_queue(channel, frame);
+      return true;
+    case Method::kQueueDelete:
+      pointers_.delete_queue(channel, frame);
+      return true;
+    case Method::kQos:
+      pass_qos(channel, frame, broker_);
+      return true;
+    case Method::kConsume:
+      pass_consume(channel, frame, broker_);
+      return true;
+    case Method::kCancel:
+      pass_cancel(channel, frame, broker_);
+      return true;
+    case Method::kGet:
+      channel.acks_by_hand |= !proto::Get::read(frame.payload).no_ack;
       break;
     case Method::kChannelClose:
       if (!publishes_.all_stored()) return false;
@@ -127,11 +145,13 @@ bool Relay::commit(Channel& channel, const Frame& frame) {
   if (!channel.transaction.empty()) {
     if (std::exchange(channel.may_have_failed, false)) {
       proto::write_method(broker_.buffer(), frame.channel, Method::kTxSelect);
-      channel.awaited.push_back({Method::kTxSelectOk, false});
+      channel.await(Method::kTxSelectOk, false);
     }
     if (!channel.awaited.empty() || !publishes_.commit_transaction(channel)) return false;
   }
   if (!publishes_.all_stored()) return false;
+  channel.uncommitted = false;
+  channel.await(Method::kTxCommitOk, true);
   broker_.forward(frame.whole);
   return true;
 }

@@ -5,8 +5,7 @@
 namespace tarry::proxy {
 namespace {
 
-// No queue can be declared with a name that starts with "amq.".
-constexpr proto::Bytes kNoQueue = "amq.tarry.probe";
+using intake::kNoQueue;
 
 bool returns_probe(const proto::Frame& frame) {
   proto::Reader reader(frame.payload);

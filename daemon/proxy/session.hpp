@@ -25,6 +25,7 @@ class Session {
   // A whole frame of the client's is waiting: offer it again after every event.
   bool stalled() const { return stalled_ && phase_ == Phase::kServing; }
   bool blocked() const { return blocked_; }
+  bool is_still(const std::string& vhost) const { return !relay_ || login_.vhost() != vhost || relay_->is_still(); }
   bool wants_client() const;
   bool wants_broker() const;
   bool logged_in() const { return login_.done(); }

@@ -5,6 +5,8 @@
 #include "daemon/intake/intake.hpp"
 #include "daemon/log.hpp"
 #include "daemon/proxy/declares.hpp"
+#include "daemon/proxy/standstill.hpp"
+#include "daemon/proxy/topology.hpp"
 #include "daemon/rights/desk.hpp"
 #include "daemon/rights/exchanges.hpp"
 #include "daemon/storage/delayed_exchanges.hpp"
@@ -13,14 +15,31 @@
 namespace tarry::proxy {
 
 struct Shared {
+  struct Inlet {
+    bool declared;
+    std::string error;
+  };
+
   const intake::Rules& rules;
   Events& events;
   storage::DelayedExchanges& delayed;
   storage::Gate gate;
   std::int64_t buffered_bytes = 0;
   rights::Exchanges exchanges;
-  DeadLetterWatch dead_letters;
-  log::Throttle refusals;
+  Topology topology;
+  std::map<std::pair<std::string, std::string>, Inlet> inlets;  // by vhost, and the exchange that they lead to
+  std::map<std::string, Standstill> standstills;                // by vhost
+  log::Throttle refusals, bypasses;
+
+  // Both give null if there is none.
+  const Inlet* inlet(const std::string& vhost, proto::Bytes exchange) const {
+    const auto found = inlets.find({vhost, std::string(exchange)});
+    return found == inlets.end() ? nullptr : &found->second;
+  }
+  const Standstill* standstill(const std::string& vhost) const {
+    const auto found = standstills.find(vhost);
+    return found == standstills.end() ? nullptr : &found->second;
+  }
 };
 
 // Answers never come before the call returns, nor after the session is gone.

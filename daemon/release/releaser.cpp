@@ -51,13 +51,26 @@ void Releaser::announce_demand() {
   ++demands_made_;
   for (auto& [name, vhost] : vhosts_) {
     vhost.demand_made(demands_made_);
-    if (!stopping_) vhost.add_to(demand);
+    if (!stopping_ && !held_back_.contains(name)) vhost.add_to(demand);
   }
   for (const config::Route& route : surroundings_.settings.routes)
     if (route.release_per_s) demand.rates[route.name] = *route.release_per_s;
   surroundings_.demand(std::move(demand), [this, count = demands_made_] {
+    demands_heard_ = count;
     for (auto& [name, vhost] : vhosts_) vhost.demands_heard(count);
   });
+}
+
+void Releaser::hold_back(std::set<std::string> vhosts) {
+  if (vhosts == held_back_) return;
+  held_back_ = std::move(vhosts);
+  announce_demand();
+  held_back_by_demand_ = demands_made_;
+}
+
+bool Releaser::is_still(const std::string& vhost) const {
+  const auto found = vhosts_.find(vhost);
+  return demands_heard_ >= held_back_by_demand_ && (found == vhosts_.end() || found->second.idle());
 }
 
 void Releaser::stop() {

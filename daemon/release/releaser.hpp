@@ -19,6 +19,10 @@ class Releaser {
   // Call it when the routes have changed.
   void announce_demand();
 
+  // Takes nothing more for these vhosts, and again for all others.
+  void hold_back(std::set<std::string> vhosts);
+  // Whether nothing is in flight in a vhost that is held back, nor on its way from the store.
+  bool is_still(const std::string& vhost) const;
   // Takes nothing more; idle() says when all in flight has ended.
   void stop();
   bool idle() const;
@@ -30,9 +34,9 @@ class Releaser {
 
   Surroundings surroundings_;
   std::map<std::string, Vhost> vhosts_;
-  std::set<std::string> needed_;
+  std::set<std::string> needed_, held_back_;
   Millis now_;
-  std::uint64_t demands_made_ = 0;
+  std::uint64_t demands_made_ = 0, demands_heard_ = 0, held_back_by_demand_ = 0;
   bool stopping_ = false;
 };
 

@@ -10,8 +10,7 @@ using proto::Reply;
 
 // The cure comes first, since a reply text is cut at 255 bytes.
 Refusal with_cure(const proto::Close& why) {
-  const std::size_t dash = why.text.find(" - ");
-  const std::string detail = why.text.substr(dash == std::string::npos ? 0 : dash + 3);
+  const proto::Bytes detail = upstream::detail_of(why);
   const auto say = [&](Reply code, const char* cure, Reason reason = Reason::kOwnAccount) {
     return Refusal::of_publish(reason, fmt::format("tarry {}: {}", cure, detail), code);
   };

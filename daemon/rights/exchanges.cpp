@@ -1,5 +1,7 @@
 #include "daemon/rights/exchanges.hpp"
 
+#include <utility>
+
 #include "daemon/upstream/replies.hpp"
 
 namespace tarry::rights {
@@ -20,26 +22,32 @@ std::string name_of(Bytes vhost, Bytes exchange) {
 Exchanges::Known Exchanges::find(Bytes vhost, Bytes exchange) const {
   for (const Bytes built_in : {"", "amq.direct", "amq.fanout", "amq.headers", "amq.match"})
     if (exchange == built_in) return {false};
+  if (exchange == "amq.topic") return {true};
   const std::string name = name_of(vhost, exchange);
-  return {!keyless_.contains(name), deletes_[std::hash<std::string>()(name) % deletes_.size()]};
+  const auto found = keys_matter_.find(name);
+  const bool known = found != keys_matter_.end();
+  return {!known || found->second, deletes_[slot_of(name)], !known && can_ask_type(vhost, exchange)};
 }
 
-void Exchanges::declared(Bytes vhost, Bytes exchange, bool is_topic) {
-  if (is_topic) return forget(vhost, exchange);
-  if (keyless_.size() >= kMostRemembered) keyless_.erase(keyless_.begin());
-  generation_ += keyless_.insert(name_of(vhost, exchange)).second;
+void Exchanges::has_type(Bytes vhost, Bytes exchange, Bytes type) {
+  if (keys_matter_.size() >= kMostRemembered) keys_matter_.erase(keys_matter_.begin());
+  // The plugin's exchange may be replaced by a topic exchange.
+  const bool keys_matter = type.empty() || type == "topic" || type == "x-delayed-message";
+  const auto [entry, fresh] = keys_matter_.try_emplace(name_of(vhost, exchange), keys_matter);
+  generation_ += fresh || std::exchange(entry->second, keys_matter) != keys_matter;
 }
 
 void Exchanges::deleted(Bytes vhost, Bytes exchange) {
-  forget(vhost, exchange);
-  ++deletes_[std::hash<std::string>()(name_of(vhost, exchange)) % deletes_.size()];
+  const std::string name = name_of(vhost, exchange);
+  keys_matter_.erase(name);
+  ++deletes_[slot_of(name)];
   ++generation_;
 }
 
 void Exchanges::note_refusal(Bytes vhost, Bytes exchange, const proto::Close& refusal) {
-  if (refusal.code == proto::Reply::kNotFound || upstream::refuses_routing_key(refusal)) forget(vhost, exchange);
+  if (const auto type = upstream::type_shown_by(refusal)) return has_type(vhost, exchange, *type);
+  if (upstream::refuses_routing_key(refusal)) return has_type(vhost, exchange, "topic");
+  if (refusal.code == proto::Reply::kNotFound) generation_ += keys_matter_.erase(name_of(vhost, exchange));
 }
-
-void Exchanges::forget(Bytes vhost, Bytes exchange) { generation_ += keyless_.erase(name_of(vhost, exchange)); }
 
 }  // namespace tarry::rights

@@ -33,20 +33,12 @@ void Prober::flush() {
   std::string& out = output_.buffer();
   open();
   for (std::size_t round = 0; sent_ < end;) {
-    write(asked_[sent_++].question);
+    asked_[sent_++].question.write(out, channel_, frame_max_);
     ++round;
     if (sent_ > suspects_ && sent_ < end) continue;
     proto::write_method(out, channel_, Method::kTxRollback);
     rounds_.push_back(std::exchange(round, 0));
   }
-}
-
-void Prober::write(const Question& question) {
-  std::string& out = output_.buffer();
-  if (question.only_if_exists)
-    return proto::ExchangeDeclare{question.exchange, "", proto::ExchangeDeclare::kPassive}.write(out, channel_);
-  proto::Publish{question.exchange, question.routing_key}.write(out, channel_);
-  proto::write_content(out, channel_, proto::Properties(question.properties), "", frame_max_);
 }
 
 void Prober::renew() {

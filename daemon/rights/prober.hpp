@@ -41,7 +41,6 @@ class Prober {
     Answer answer;
   };
 
-  void write(const Question& question);
   void answer_first(const Verdict& verdict);
 
   net::Output& output_;

@@ -44,11 +44,23 @@ void Subject::write_identity(std::string& out) const {
   write_copy_headers(writer, *this);
 }
 
-Question Question::if_exists(Bytes exchange) {
-  Question question;
-  question.exchange = exchange;
-  question.only_if_exists = true;
-  return question;
+void Question::write(std::string& out, proto::Channel channel, std::size_t frame_max) const {
+  switch (kind) {
+    case Kind::kPublish:
+      proto::Publish{exchange, routing_key}.write(out, channel);
+      return proto::write_content(out, channel, proto::Properties(properties), "", frame_max);
+    case Kind::kExchangeExists:
+      return proto::ExchangeDeclare{exchange, "", proto::ExchangeDeclare::kPassive}.write(out, channel);
+    case Kind::kQueueExists:
+      return proto::QueueDeclare{exchange, proto::QueueDeclare::kPassive}.write(out, channel);
+    case Kind::kType:
+      break;
+  }
+  // With this argument, the broker does not create the exchange if it is missing.
+  std::string arguments;
+  proto::Writer writer(arguments);
+  proto::write_flag_field(writer, "alternate-exchange", false);
+  proto::ExchangeDeclare{exchange, "topic", 0, arguments}.write(out, channel);
 }
 
 Question::Question(const Subject& subject)

@@ -20,15 +20,17 @@ struct Subject {
 
 // An empty publish that gets the same verdict as its subject, and says that it is tarry's.
 struct Question {
+  // All but the first are declares that change nothing. The broker refuses kType, and its text has the answer.
+  enum class Kind : std::uint8_t { kPublish, kExchangeExists, kQueueExists, kType };
+
   explicit Question(const Subject& subject);
-  // A passive declare, and no publish.
-  static Question if_exists(proto::Bytes exchange);
+  Question(Kind asked, proto::Bytes name) : kind(asked), exchange(name) {}
 
-  std::string exchange, routing_key, properties;
-  bool only_if_exists = false;
+  void write(std::string& out, proto::Channel channel, std::size_t frame_max) const;
 
- private:
-  Question() = default;
+  Kind kind = Kind::kPublish;
+  std::string exchange;  // or the queue
+  std::string routing_key, properties;
 };
 
 // Nothing means yes.

@@ -26,6 +26,13 @@ const std::string* DelayedExchanges::type_of(std::string_view vhost, std::string
   return found == known_.end() ? nullptr : &found->second.type;
 }
 
+std::vector<DelayedExchange> DelayedExchanges::list() const {
+  std::vector<DelayedExchange> all;
+  all.reserve(known_.size());
+  for (const auto& [name, known] : known_) all.push_back({name.first, name.second, known.type, known.until});
+  return all;
+}
+
 bool DelayedExchanges::settled(std::string_view vhost, std::string_view exchange) const {
   const auto found = known_.find(NameView(vhost, exchange));
   return found != known_.end() && now_ >= found->second.settled_at;
@@ -36,6 +43,7 @@ DelayedExchanges::Use DelayedExchanges::declared(std::string_view vhost, std::st
   auto found = known_.find(NameView(vhost, exchange));
   const bool is_new = found == known_.end();
   if (is_new) found = known_.try_emplace(Name(vhost, exchange)).first;
+  added_ += is_new;
   Known& known = found->second;
   known.used = true;
   // A declare with no type was passive, and so its flags may be anything.
@@ -122,6 +130,7 @@ void DelayedExchanges::on_synced(const std::vector<DelayedExchange>& written, co
       known_.erase(name);
       continue;
     }
+    added_ += !known_.contains(name);
     Known& known = known_.try_emplace(name, Known{.settled_at = whole ? 0 : settled_at}).first->second;
     known.type = exchange.type;
     known.until = exchange.until;

@@ -25,6 +25,10 @@ class DelayedExchanges {
   bool is_delayed(std::string_view vhost, std::string_view exchange);
   // Null if it is not delayed, and empty if its x-delayed-type is not known.
   const std::string* type_of(std::string_view vhost, std::string_view exchange) const;
+  // Changes whenever an exchange becomes delayed or ceases to be.
+  std::uint64_t generation() const { return 2 * added_ - known_.size(); }
+  // For the API.
+  std::vector<store::DelayedExchange> list() const;
   // Whether an exchange that is missing from the copy is sure to be an ordinary one.
   bool up_to_date() const { return now_ < trusted_until_; }
   // Whether the store has it, and every sidecar goes by that.
@@ -63,6 +67,7 @@ class DelayedExchanges {
   std::map<Name, Known, ByName> known_;
   std::map<Name, store::DelayedExchange, ByName> unwritten_;
   std::vector<std::weak_ptr<Waiter>> waiting_;
+  std::uint64_t added_ = 0;  // to known_
   std::int64_t version_ = 0;
   bool syncing_ = false;
   Millis now_ = 0, trusted_until_ = 0, reviewed_at_ = 0;

@@ -82,6 +82,11 @@ class Visit : Link::Owner {
   bool may_write() const { return may_write_; }
 
  private:
+  struct Queue {
+    std::string name;
+    bool is_inlet;  // which tarry will declare
+  };
+
   void note(bool ok, const std::string& text) { findings_.push_back({ok, where_ + ": " + text}); }
 
   void on_up() override {
@@ -91,7 +96,8 @@ class Visit : Link::Owner {
       const store::Target to = route->policy ? route->policy->to : store::Target{};
       if (const auto& exchange = to.exchange ? to.exchange : route->match.exchange)
         try_exchange(*exchange, to.routing_key.value_or(route->match.routing_key.value_or("")), true);
-      if (route->from_queue) try_queue(*route->from_queue);
+      if (route->queue()) try_queue(*route->queue(), route->inlet);
+      if (route->inlet) try_inlet(*route->queue());
     }
     proto::Properties other_user;
     other_user.set(proto::Property::kUserId, "someone else");
@@ -116,10 +122,20 @@ class Visit : Link::Owner {
                  });
   }
 
+  // Both rights are checked before anything else, and neither question can reach the inlet's queue.
+  void try_inlet(const std::string& inlet) {
+    try_exchange(inlet, "", true);
+    if (!rights::can_ask_type(plan_.vhost, inlet)) return;
+    prober_->ask({Question::Kind::kType, inlet}, [this, inlet](const Verdict& verdict) {
+      if (verdict && verdict->code == Reply::kAccessRefused)
+        note(false, "needs configure permission on the inlet '" + inlet + "': " + verdict->text);
+    });
+  }
+
   // The broker checks the right and the queue before the arguments. So a consume with a bad argument gets its verdict
   // and no delivery, which a quorum queue would count against the message.
-  void try_queue(const std::string& queue) {
-    const proto::Channel channel = queues_.emplace(++last_channel_, queue).first->first;
+  void try_queue(const std::string& queue, bool is_inlet) {
+    const proto::Channel channel = queues_.emplace(++last_channel_, Queue{queue, is_inlet}).first->first;
     std::string arguments;
     proto::Writer writer(arguments);
     proto::write_text_field(writer, "x-priority", "tarry check");
@@ -135,10 +151,11 @@ class Visit : Link::Owner {
     if (!queue) return;
     if (frame.method == Method::kChannelClose) {
       proto::write_method(link_.wire().buffer(), frame.channel, Method::kChannelCloseOk);
-      if (const proto::Close close = proto::Close::read(frame.payload); close.code != Reply::kPreconditionFailed)
-        return note(false, "cannot read queue '" + queue.mapped() + "': " + close.text);
+      const proto::Close close = proto::Close::read(frame.payload);
+      if (close.code != Reply::kPreconditionFailed && (close.code != Reply::kNotFound || !queue.mapped().is_inlet))
+        return note(false, "cannot read queue '" + queue.mapped().name + "': " + close.text);
     }
-    note(true, "may read queue '" + queue.mapped() + "'");
+    note(true, "may read queue '" + queue.mapped().name + "'");
   }
 
   void on_quiet() override {
@@ -164,7 +181,7 @@ class Visit : Link::Owner {
   bool over_ = false, broke_off_ = false, may_write_ = false;
   Link link_;
   std::optional<rights::Prober> prober_;
-  std::map<proto::Channel, std::string> queues_;
+  std::map<proto::Channel, Queue> queues_;
   proto::Channel last_channel_ = kProbeChannel;
 };
 

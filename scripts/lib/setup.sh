@@ -20,6 +20,7 @@ test_packages=(
   default-jdk-headless librabbitmq-client-java
   golang-go golang-github-rabbitmq-amqp091-go-dev golang-uber-goleak-dev
   npm php-amqplib php-cli python3-aio-pika python3-kombu ruby-bunny
+  python3-paho-mqtt python3-qpid-proton python3-stomp
 )
 lint_packages=(clang-format-19 clang-tidy-19 flake8 git mypy shellcheck)
 

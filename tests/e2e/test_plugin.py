@@ -1,14 +1,10 @@
 """Applications written for the delayed-message plugin: declares, routing, and where tarry differs on purpose."""
 
-import json
-import re
-import subprocess
-
 import pika
 import pytest
 from pika import spec
 
-from support import ROOT, wait_until
+from support import wait_until
 from support.amqp import (HOUR_MS, assert_held, assert_round_trip, bodies, declare_delayed, declare_queue, depth,
                           publish, receive, receive_one, refused)
 from support.raw import delay_field, method_frame, publish_frames
@@ -62,6 +58,19 @@ def test_a_redeclare_may_have_no_delayed_type_or_another(tarry, channel, open_ch
     assert_round_trip(channel, listener, "delayed")
 
 
+def test_a_declare_with_no_type_makes_an_exchange_delayed_only_for_a_user_who_may_configure_it(
+        start_tarry, direct, open_channel, make_user):
+    tarry = start_tarry(PLUGINS_RULE)
+    direct.exchange_declare("delayed", "fanout", durable=True)
+    with refused(403):
+        open_channel(tarry, make_user(configure="^$")).exchange_declare("delayed", "x-delayed-message", durable=True)
+    assert tarry.api("exchanges").json()["delayed"] == []
+    channel = open_channel(tarry)
+    channel.exchange_declare("delayed", "x-delayed-message", durable=True)
+    declare_queue(channel, "q", declare_delayed(channel, kind="topic"))
+    assert_round_trip(channel, channel, "delayed", "any key")
+
+
 def test_an_exchange_that_was_deleted_past_tarry_is_declared_anew_with_another_type(channel, direct, broker, vhost):
     direct.exchange_delete(declare_delayed(channel))
     declare_delayed(channel, kind="topic")
@@ -93,18 +102,6 @@ def test_a_declare_that_meets_the_plugins_own_exchange_names_the_cure(start_tarr
     relay = start_relay(broker, edit=lambda data: data.replace(b"x-consistent-hash", b"x-delayed-message"))
     with refused(406, "delayed", "plugin", "rewrite_declares"):
         declare_delayed(open_channel(start_tarry(upstream=relay)))
-
-
-def test_the_migration_guide_converts_definitions_both_ways(tmp_path):
-    forth, back = re.findall(r"jq .* before.json > after.json", (ROOT / "docs/migration.md").read_text())
-
-    def definitions(kind):
-        return {"exchanges": [{"name": "delayed", "type": kind, "arguments": {"x-delayed-type": "topic"}},
-                              {"name": "plain", "type": "direct", "arguments": {}}], "bindings": [{"source": "plain"}]}
-    for command, before, after in (forth, "x-delayed-message", "topic"), (back, "topic", "x-delayed-message"):
-        (tmp_path / "before.json").write_text(json.dumps(definitions(before)))
-        subprocess.run(command, shell=True, cwd=tmp_path, check=True)
-        assert json.loads((tmp_path / "after.json").read_text()) == definitions(after)
 
 
 def test_a_publish_does_not_overtake_the_nowait_declare_before_it(tarry, direct, raw):
@@ -235,9 +232,38 @@ def test_a_held_request_with_direct_reply_to_is_refused_where_tarry_cannot_learn
             channel.tx_commit()
 
 
-def test_dead_letters_into_a_delayed_exchange_are_not_held_and_tarry_warns(tarry, channel):
-    declare_queue(channel, "q", declare_delayed(channel, "retries", "fanout"))
-    declare_queue(channel, "work", arguments={"x-dead-letter-exchange": "retries", "x-message-ttl": 0})
-    tarry.wait_log(r"work.*retries.*from_queue")
-    publish(channel, "", "work", b"dead")
-    assert "x-delay-id" not in receive_one(channel).headers
+def test_a_route_can_name_exchanges_by_a_pattern(start_tarry, open_channel):
+    channel = open_channel(start_tarry({"routes": [{"match": {"exchange_pattern": "*_delay"}}, {"hold": False}]}))
+    for name in "mail_delay", "mail_delayed":
+        channel.exchange_declare(name)
+        declare_queue(channel, "q", name)
+    assert_round_trip(channel, channel, "mail_delay")
+    publish(channel, "mail_delayed", "q", delay=HOUR_MS)
+    assert receive_one(channel).headers == {"x-delay": HOUR_MS}
+
+
+def test_unroutable_at_the_top_level_is_the_default_for_all_routes(start_tarry, open_channel):
+    tarry = start_tarry({"unroutable": "drop", "routes": [
+        {"match": {"routing_key": "routed"}}, {"match": {"routing_key": "parked"}, "unroutable": "park"}]})
+    for key in "routed", "unrouted", "parked":
+        publish(open_channel(tarry), "amq.direct", key, delay=1)
+    tarry.wait_metric("dropped_total", 2)
+    wait_until(lambda: [message["routing_key"] for message in tarry.messages("--state", "parked")] == ["parked"])
+
+
+def test_a_delivery_that_went_past_tarry_is_counted_and_logged(tarry, channel, direct, vhost):
+    declare_queue(channel, "q", declare_delayed(channel))
+    declare_queue(channel, "q", "amq.direct")
+    assert_round_trip(channel, channel, "delayed")
+    for exchange, headers in [("amq.direct", {"x-delay": 5}), ("delayed", {"x-delay": -5}), ("delayed", {"x-delay": 0}),
+                              ("delayed", {"x-delay": "soon"}), ("delayed", {"x-delay": 5, "x-delay-id": "held"})]:
+        publish(direct, exchange, "q", headers=headers)
+        receive_one(channel)
+    assert tarry.metric("bypassed_total") == 0
+
+    publish(direct, "delayed", "q", delay=HOUR_MS)
+    channel.basic_reject(channel.basic_get("q")[0].delivery_tag)
+    publish(direct, "delayed", "q", delay="5000")
+    receive(channel, count=2)
+    assert tarry.metric("bypassed_total", vhost=vhost, exchange="delayed") == 2
+    tarry.wait_log("reached the delayed exchange 'delayed'.* past tarry")

@@ -43,6 +43,34 @@ def test_where_keys_do_not_matter_one_marked_probe_serves_all_and_has_none_of_th
     assert all(probe["routing_keys"] == ["tarry.probe"] and probe["properties"]["app_id"] == "tarry" for probe in seen)
 
 
+@pytest.mark.parametrize("who_may_configure", ["client", "account"])
+def test_no_probe_has_the_messages_key_on_an_exchange_that_was_declared_past_tarry(
+        probes, start_tarry, direct, make_user, open_channel, who_may_configure):
+    """A last-value exchange would blank that key."""
+    for name in "prices", "target":
+        direct.exchange_declare(name, "direct")
+    client, account = (make_user(configure=".*" if who == who_may_configure else "^$") for who in ("client", "account"))
+    tarry = start_tarry({"routes": [{"match": {"exchange": "amq.fanout"}, "to": {"exchange": "target"}}]},
+                        account=account)
+    channel = open_channel(tarry, client)
+    for exchange in ["prices", "amq.fanout"] if who_may_configure == "account" else ["prices"]:
+        for key in "gold", "silver":
+            publish(channel, exchange, key, delay=HOUR_MS)
+    assert {key for probe in probes() for key in probe["routing_keys"]} == {"tarry.probe"}
+
+
+@pytest.mark.parametrize("configure", [".*", "^$"])
+@pytest.mark.parametrize("keys", ["^open$", "^(?!secret)"])
+def test_a_topic_exchange_that_was_declared_past_tarry_has_its_keys_checked(
+        start_tarry, direct, broker, vhost, make_user, open_channel, configure, keys):
+    direct.exchange_declare("news", "topic")
+    broker.permit_topics(user := make_user(configure=configure), vhost, "news", write=keys)
+    channel = open_channel(start_tarry(account=make_user(configure=configure)), user)
+    publish(channel, "news", "open", delay=HOUR_MS)
+    with refused(403, "secret"):
+        publish(channel, "news", "secret", delay=HOUR_MS)
+
+
 def test_an_exchange_that_becomes_a_topic_exchange_has_its_keys_checked(tarry, channel, broker, vhost, make_user,
                                                                         open_channel):
     publisher = open_channel(tarry, user := make_user())

@@ -186,14 +186,32 @@ TEST_CASE("exchanges: keys matter until a declare has shown that they do not") {
   Exchanges exchanges;
   CHECK((exchanges.find("/", "e").keys_matter && exchanges.find("/", "amq.topic").keys_matter &&
          !exchanges.find("/", "").keys_matter));
-  exchanges.declared("/", "e", false);
+  exchanges.has_type("/", "e", "direct");
   CHECK((!exchanges.find("/", "e").keys_matter && exchanges.find("other", "e").keys_matter));
-  SUBCASE("it is declared as a topic exchange") { exchanges.declared("/", "e", true); }
+  SUBCASE("it is declared as a topic exchange") { exchanges.has_type("/", "e", "topic"); }
+  SUBCASE("it is the plugin's, which may become one") { exchanges.has_type("/", "e", "x-delayed-message"); }
   SUBCASE("it is deleted, by a name that the broker trims") { exchanges.deleted("/", proto::as_declared("e\n")); }
   SUBCASE("a key is refused") {
     exchanges.note_refusal("/", "e", {proto::Reply::kAccessRefused, "access to topic 'k'"});
   }
   CHECK(exchanges.find("/", "e").keys_matter);
+}
+
+TEST_CASE("exchanges: a refused declare shows the type, unless its text is cut") {
+  const auto after = [](const std::string& detail) {
+    Exchanges exchanges;
+    exchanges.note_refusal(
+        "/", "e", proto::Close::because(proto::Reply::kPreconditionFailed, detail, proto::Method::kExchangeDeclare));
+    const Exchanges::Known known = exchanges.find("/", "e");
+    return std::string(known.ask_type ? "unknown" : known.keys_matter ? "keys" : "no keys");
+  };
+  const std::string other_type =
+      "inequivalent arg 'type' for exchange 'e' in vhost '/': received 'topic' but current is ";
+  CHECK(after(other_type + "'x-lvc'") == "no keys");
+  CHECK(after(other_type + "'x-l...") == "unknown");
+  CHECK(after("inequivalent arg 'durable' for exchange 'e' in vhost '/': received 'false' but current is 'true'") ==
+        "keys");
+  CHECK(after("invalid type 'bool' for arg 'alternate-exchange' in exchange 'e' in vhost '/'") == "unknown");
 }
 
 TEST_CASE("account: logins go one at a time until one works, and ever more seldom while they are refused") {

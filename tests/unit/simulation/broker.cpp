@@ -160,6 +160,8 @@ void BrokerConnection::run(Channel& channel, const Command& command) {
       const bool passive = declare.flags & proto::ExchangeDeclare::kPassive;
       if (passive && !broker_.exchanges.contains(std::string(declare.name)))
         return close(channel, Reply::kNotFound, "no exchange", kExchangeDeclare);
+      if (declare.type == "topic")
+        return close(channel, Reply::kPreconditionFailed, "inequivalent arg 'durable'", kExchangeDeclare);
       expect(passive || declare.type == "direct", "an unknown exchange type");
       broker_.exchanges.emplace(declare.name);
       if (declare.flags & proto::ExchangeDeclare::kNowait) return;
@@ -171,7 +173,9 @@ void BrokerConnection::run(Channel& channel, const Command& command) {
     default:
       expect(command.method == kExchangeDelete || command.method == kQueueDeclare, "an unknown method");
   }
-  proto::write_method(channel.out, channel.number, proto::Method{static_cast<std::uint32_t>(command.method) + 1});
+  proto::write_method(channel.out, channel.number, proto::reply_to(command.method), [&](proto::Writer& writer) {
+    if (command.method == kConsume || command.method == kQueueDeclare) writer.short_text("named").u32(0).u32(0);
+  });
 }
 
 bool BrokerConnection::run_for_reader(Channel& channel, const Command& command) {
