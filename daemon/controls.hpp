@@ -10,7 +10,6 @@ class Controls {
  public:
   virtual ~Controls() = default;
 
-  virtual std::vector<store::DelayedExchange> delayed_exchanges() const = 0;
   // Returns whether every sidecar goes by it yet. It may be called until they do.
   virtual bool remember_delayed(const store::DelayedExchange& exchange) = 0;
   // Replaces the vhost's standstill. It ends by itself.

@@ -39,7 +39,6 @@ class Core : public Controls {
   bool idle() const { return proxy_.connections() == 0 && releaser_.idle() && readers_.empty(); }
 
   Health health() const;
-  std::vector<store::DelayedExchange> delayed_exchanges() const override { return delayed_.list(); }
   bool remember_delayed(const store::DelayedExchange& exchange) override;
   void stand_still(const std::string& vhost, proxy::Standstill standstill, Millis for_ms) override;
   std::optional<std::string> still_moving(const std::string& vhost) const override;

@@ -121,6 +121,16 @@ void add_totals(Families& out, const Totals& totals) {
   fill(out.add(std::vector<ClientMetric::Label>()), totals.commits);
 }
 
+void add_inlets(Families& out, const std::vector<Health::Inlet>& inlets) {
+  std::map<Labels, Health::Inlet> entries;
+  for (const Health::Inlet& inlet : inlets) entries[labels_of(inlet.vhost, inlet.exchange)] = inlet;
+  if (entries.empty()) entries[{"/"}] = {.ready = true};
+  out.by_exchange(MetricType::Gauge, {"inlet_down", "1 if tarry cannot declare or reach the exchange's inlet."},
+                  entries, [](const Health::Inlet& inlet) { return !inlet.ready; });
+  out.by_exchange(MetricType::Gauge, {"inlet_messages", "Messages in the inlet's queue that tarry has not read yet."},
+                  entries, [](const Health::Inlet& inlet) { return inlet.waiting; });
+}
+
 void add_health(Families& out, const Health& health) {
   out.gauge({"upstream_up", "1 if the broker is reachable."}, health.broker_up);
   out.gauge({"upstream_blocked", "1 if an alarm on the broker blocks release."}, health.broker_blocked);
@@ -131,11 +141,7 @@ void add_health(Families& out, const Health& health) {
   out.gauge({"open_rights_checks", "Questions about tarry's own rights that the broker has not answered."},
             health.open_rights_checks);
   out.gauge({"release_bytes", "Memory taken by due messages on their way to the broker."}, health.release_bytes);
-  out.start(MetricType::Gauge, {"inlet_up", "1 if the exchange's inlet is declared and tarry is connected to it."});
-  for (const Health::Inlet& inlet : health.inlets) out.add(labels_of(inlet.vhost, inlet.exchange), inlet.ready);
-  out.start(MetricType::Gauge, {"inlet_messages", "Messages in the inlet's queue that tarry has not read yet."});
-  for (const Health::Inlet& inlet : health.inlets)
-    out.add(labels_of(inlet.vhost, inlet.exchange), static_cast<double>(inlet.waiting));
+  add_inlets(out, health.inlets);
   out.start(MetricType::Gauge, {"build_info", "Always 1; the label has tarry's version."});
   out.add(std::vector<ClientMetric::Label>{{"version", kVersion}}, 1);
 }

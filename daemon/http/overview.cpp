@@ -114,16 +114,19 @@ Response get_status(Api& api, const Request& request) {
 
 Response get_exchanges(Api& api, const Request& request) {
   Params(request.query).finish();
-  std::vector<store::DelayedExchange> exchanges;
-  api.bridge.on_network([&] { exchanges = api.controls().delayed_exchanges(); });
+  const Millis now = api.store_time();
+  store::ExchangeNews all;
+  api.bridge.on_store([&](store::Store& store) { all = store.sync_exchanges({}, 0); });
   json::array delayed;
-  for (const store::DelayedExchange& exchange : exchanges) {
+  for (const store::DelayedExchange& exchange : all.changed) {
+    if (exchange.until <= now) continue;
     json::object& object = delayed.emplace_back(json::object()).get_object();
     put_name(object, "vhost", exchange.vhost);
     put_name(object, "exchange", exchange.name);
     put_name(object, "type", exchange.type);
   }
   return json_response(json::object{{"rewrite_declares", api.current_settings().rewrite_declares},
+                                    {"peers", all.has_peers},
                                     {"delayed", std::move(delayed)},
                                     {"inlets", describe_inlets(api.current_health())}});
 }

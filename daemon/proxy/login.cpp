@@ -47,6 +47,15 @@ bool has_capability(Bytes client_properties, Bytes name) {
   return flag && flag->tag == 't' && flag->bytes[0] != 0;
 }
 
+// The broker lists a connection's properties, so this tells those that cross tarry from those that do not.
+void write_marked(proto::StartOk start_ok, std::string& out) {
+  std::string properties(start_ok.client_properties);
+  proto::Writer writer(properties);
+  proto::write_text_field(writer, "proxied_by", "tarry");
+  start_ok.client_properties = properties;
+  start_ok.write(out);
+}
+
 }  // namespace
 
 std::optional<Close> Login::from_client(const proto::Frame& frame, const std::vector<std::string>& loopback_users,
@@ -58,8 +67,12 @@ std::optional<Close> Login::from_client(const proto::Frame& frame, const std::ve
     agree(proto::Tune::read(frame.payload), broker);
     return std::nullopt;
   }
-  if (frame.method == Method::kStartOk)
-    if (auto refusal = check(proto::StartOk::read(frame.payload), loopback_users)) return refusal;
+  if (frame.method == Method::kStartOk) {
+    const proto::StartOk start_ok = proto::StartOk::read(frame.payload);
+    auto refusal = check(start_ok, loopback_users);
+    if (!refusal) write_marked(start_ok, broker.buffer());
+    return refusal;
+  }
   if (frame.method == Method::kOpen) vhost_ = proto::Reader(frame.payload).short_text();
   broker.forward(frame.whole);
   return std::nullopt;

@@ -26,13 +26,6 @@ const std::string* DelayedExchanges::type_of(std::string_view vhost, std::string
   return found == known_.end() ? nullptr : &found->second.type;
 }
 
-std::vector<DelayedExchange> DelayedExchanges::list() const {
-  std::vector<DelayedExchange> all;
-  all.reserve(known_.size());
-  for (const auto& [name, known] : known_) all.push_back({name.first, name.second, known.type, known.until});
-  return all;
-}
-
 bool DelayedExchanges::settled(std::string_view vhost, std::string_view exchange) const {
   const auto found = known_.find(NameView(vhost, exchange));
   return found != known_.end() && now_ >= found->second.settled_at;

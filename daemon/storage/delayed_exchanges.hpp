@@ -27,8 +27,6 @@ class DelayedExchanges {
   const std::string* type_of(std::string_view vhost, std::string_view exchange) const;
   // Changes whenever an exchange becomes delayed or ceases to be.
   std::uint64_t generation() const { return 2 * added_ - known_.size(); }
-  // For the API.
-  std::vector<store::DelayedExchange> list() const;
   // Whether an exchange that is missing from the copy is sure to be an ordinary one.
   bool up_to_date() const { return now_ < trusted_until_; }
   // Whether the store has it, and every sidecar goes by that.

@@ -50,6 +50,22 @@ groups:
         annotations:
           summary: "tarry on {{ $labels.instance }} refused a client: {{ $labels.reason }}."
 
+      - alert: TarryBypassed
+        # An exchange's series, too, may be born with its first count.
+        expr: >-
+          increase(tarry_bypassed_total[10m]) > 0
+          or (tarry_bypassed_total > 0 unless last_over_time(tarry_bypassed_total[10m] offset 10m))
+        labels: {severity: critical}
+        annotations:
+          summary: 'Delayed messages reach exchange "{{ $labels.exchange }}" past tarry, and arrive early.'
+
+      - alert: TarryInletDown
+        expr: tarry_inlet_down == 1 unless on (job, instance) tarry_upstream_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: 'tarry on {{ $labels.instance }} cannot read the inlet of exchange "{{ $labels.exchange }}".'
+
       - alert: TarryParked
         expr: tarry_parked_messages > 0
         for: 5m

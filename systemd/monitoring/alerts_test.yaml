@@ -141,3 +141,34 @@ tests:
         exp_alerts:
           - exp_labels: {job: tarry, instance: a, severity: warning}
             exp_annotations: {summary: 'Release on a has been paused for an hour.'}
+
+  - name: one message that went past tarry is enough
+    interval: 1m
+    input_series:
+      - {series: 'tarry_bypassed_total{job="tarry", instance="a", exchange="old"}', values: 0x29 1x30}
+      - {series: 'tarry_bypassed_total{job="tarry", instance="a", exchange="new"}', values: _x45 1x14}
+    alert_rule_test:
+      - {alertname: TarryBypassed, eval_time: 29m}
+      - alertname: TarryBypassed
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {job: tarry, instance: a, exchange: old, severity: critical}
+            exp_annotations: {summary: 'Delayed messages reach exchange "old" past tarry, and arrive early.'}
+      - alertname: TarryBypassed
+        eval_time: 46m
+        exp_alerts:
+          - exp_labels: {job: tarry, instance: a, exchange: new, severity: critical}
+            exp_annotations: {summary: 'Delayed messages reach exchange "new" past tarry, and arrive early.'}
+
+  - name: an inlet that is down alerts unless the whole broker is away
+    interval: 1m
+    input_series:
+      - {series: 'tarry_inlet_down{job="tarry", instance="a", exchange="retry"}', values: 1x20}
+      - {series: 'tarry_upstream_up{job="tarry", instance="a"}', values: 0x9 1x10}
+    alert_rule_test:
+      - {alertname: TarryInletDown, eval_time: 9m}
+      - alertname: TarryInletDown
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {job: tarry, instance: a, exchange: retry, severity: critical}
+            exp_annotations: {summary: 'tarry on a cannot read the inlet of exchange "retry".'}

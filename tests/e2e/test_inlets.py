@@ -137,7 +137,7 @@ def test_an_inlet_that_cannot_be_declared_shows_and_nothing_is_pointed_at_it(sta
     tarry = start_tarry(with_inlet(vhost), account=(account := make_user(configure="^$")))
     with refused(406, INLET, "ACCESS_REFUSED"):
         declare_queue(open_channel(tarry), "work", arguments=TO_RETRY)
-    assert "DOWN" in tarry.cli("status").stdout and tarry.metric("inlet_up") == 0
+    assert "DOWN" in tarry.cli("status").stdout and tarry.metric("inlet_down") == 1
     check = tarry.cli("check", "--upstream-too", check=False)
     assert check.returncode != 0 and "needs configure permission" in check.stdout + check.stderr
 

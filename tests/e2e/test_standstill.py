@@ -110,7 +110,8 @@ def test_an_exchange_that_a_migration_has_recorded_holds_and_can_be_declared_as_
     channel.exchange_declare("x", "x-delayed-message", durable=True, arguments={"x-delayed-type": "direct"})
     tarry.wait_metric("pending_messages", 1)
     assert tarry.api("exchanges").json() == {
-        "rewrite_declares": False, "delayed": [{"vhost": vhost, "exchange": "x", "type": "direct"}], "inlets": []}
+        "rewrite_declares": False, "peers": False, "inlets": [],
+        "delayed": [{"vhost": vhost, "exchange": "x", "type": "direct"}]}
 
 
 @pytest.mark.parametrize("query", ["for=1s", "vhost=v", "vhost=v&for=61s", "vhost=v&for=soon", "vhost=v&for=1s&q=q"])

@@ -19,5 +19,5 @@ def declare_retry(channel):
 
 
 def wait_inlet(tarry):
-    wait_until(lambda: tarry.metric("inlet_up") == 1, what="the inlet")
+    wait_until(lambda: tarry.metric("inlet_down") == 0, what="the inlet")
     return tarry

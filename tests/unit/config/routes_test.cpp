@@ -93,7 +93,19 @@ TEST_CASE_FIXTURE(Sandbox, "a wrong route is named with its place and cause") {
       {"routes:\n- hold: false\n  delay: 1s", "3:3: delay: it cannot go with hold: false"},
       {"routes:\n- delay: 3d\n  max_delay: 2d", "2:10: delay: it is longer than max_delay"},
       {"routes:\n- delay: 3d\nmax_delay: 2d", "2:10: delay: it is longer than max_delay"},
-      {"routes:\n- backoff: [1s]", "2:3: backoff: it needs from_queue"},
+      {"routes:\n- backoff: [1s]", "2:3: backoff: it needs inlet or from_queue"},
+      {"routes:\n- inlet: true", "2:10: inlet: it needs one exchange"},
+      {"routes:\n- inlet: true\n  match: {exchange_pattern: a*}", "2:10: inlet: it needs one exchange"},
+      {"routes:\n- inlet: true\n  match: {exchange: amq.topic}", "2:10: inlet: the broker's own exchanges"},
+      {"routes:\n- inlet: true\n  match: {exchange: " + repeat("x", 250) + "}",
+       "2:10: inlet: the exchange's name is too long"},
+      {"routes:\n- inlet: true\n  match: {exchange: x, routing_key: k}", "3:24: routing_key: an inlet takes all keys"},
+      {"routes:\n- inlet: true\n  match: {exchange: x}\n  hold: false", "2:10: inlet: it cannot go with hold: false"},
+      {"routes:\n- &a {inlet: true, match: {exchange: x}}\n- *a", "2:14: inlet: an earlier route reads this queue"},
+      {"routes:\n- match: {exchange: a, exchange_pattern: b}",
+       "2:24: exchange_pattern: it stands in place of exchange"},
+      {"routes:\n- match: {exchange_pattern: *_delay}", "2:29: exchange_pattern: put quotes around"},
+      {"unroutable: ignore", "1:13: unroutable: expected one of retry, park, drop"},
       {"routes:\n- vhost: v", "2:3: vhost: it belongs inside match"},
       {"routes:\n- nacked: ignore", "2:11: nacked: expected one of retry, park, drop"},
       {"routes:\n- max_lateness: 0s", "2:17: max_lateness: 0 would park every message"},
@@ -118,6 +130,9 @@ TEST_CASE_FIXTURE(Sandbox, "a route is reported as never matching exactly when e
   CHECK(last_is_hidden({"routing_key: a.#", "routing_key: a.*.b.#"}));
   CHECK(last_is_hidden({"routing_key: '*.#'", "routing_key: '#.a'"}));
   CHECK(last_is_hidden({"routing_key: a", "routing_key: a.*.#", "routing_key: a.#"}));
+  CHECK(last_is_hidden({"exchange_pattern: a*", "exchange: ab"}));
+  CHECK(last_is_hidden({"exchange_pattern: a*", "exchange_pattern: ab*"}));
+  CHECK(!last_is_hidden({"exchange_pattern: ab*", "exchange_pattern: a*"}));
   CHECK(!last_is_hidden({"exchange: a", ""}));
   CHECK(!last_is_hidden({"exchange: a, vhost: /", "exchange: a"}));
   CHECK(!last_is_hidden({"routing_key: a.b", "routing_key: a.*"}));
@@ -134,6 +149,12 @@ TEST_CASE_FIXTURE(Sandbox, "a route that cannot do what it seems to gets a warni
   CHECK(warnings(load_text("routes: [match: {routing_key: a*}]")).at(0).find("whole word") != std::string::npos);
   CHECK(warnings(load_text("routes: [{from_queue: q, to: {exchange: '', routing_key: q}}]")).at(0) ==
         "route \"vhost=/ from_queue=q\" releases into the queue that it reads");
+}
+
+TEST_CASE_FIXTURE(Sandbox, "a pattern names the exchanges that it matches whole") {
+  const Router router(load_text("routes: [{match: {exchange_pattern: '*_delay'}, hold: false}]").routes);
+  CHECK((router.find("/", "mail.x_delay", "", true) && router.find("/", "_delay", "")));
+  CHECK(!(router.find("/", "mail_delayed", "") || router.find("/", "", "")));
 }
 
 TEST_CASE("an empty key has no words, and elsewhere a word may be empty") {

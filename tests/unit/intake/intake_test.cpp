@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 
+#include "daemon/intake/arrivals.hpp"
 #include "daemon/text.hpp"
 #include "proto/table.hpp"
 
@@ -324,6 +325,21 @@ TEST_CASE("text: RFC 3339") {
                             "2027-02-29T08:00:00Z", "2027-00-15T08:00:00Z", "2027-01-15T24:00:00Z",
                             "2027-01-15T08:00:00.Z", "2027-01-15T08:00:00+01", "2027-01-15T08:00:00Zx"})
     CHECK_MESSAGE(!parse_rfc3339(wrong), std::string(wrong));
+}
+
+TEST_CASE_FIXTURE(Desk, "an arrival is the later of the broker's stamp and the end of the second of its last death") {
+  const auto arrival = [&](const std::string& table) { return stamped_arrival(publish(table).header.properties); };
+  const auto death = [](std::int64_t count, Millis time) {
+    return text("", number("count", 'l', count) + number("time", 'T', time / 1000), 'F').substr(1);
+  };
+  const std::string stamp = number("timestamp_in_ms", 'l', kNow);
+  CHECK(arrival(stamp) == kNow + 1);
+  CHECK(arrival(stamp + text("x-death", death(1, kNow + 5400) + death(1, kNow + 2000), 'A')) == kNow + 6000);
+  CHECK(arrival(stamp + text("x-death", death(1, kNow - 9000), 'A')) == kNow + 1);
+  CHECK(!arrival(stamp + text("x-death", death(2, kNow + 5400), 'A')));
+  CHECK(!arrival(stamp + text("x-death", "nonsense")));
+  CHECK(!arrival(text("x-death", death(1, kNow), 'A')));
+  CHECK(!arrival(text("timestamp_in_ms", "yesterday")));
 }
 
 }  // namespace
