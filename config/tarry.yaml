@@ -27,6 +27,10 @@
 # A message that the broker will not take is retried for this long, and then parked.
 #retry_for: 5m
 
+# What becomes of a message that no queue is bound for, or that a queue refuses: retry, park or drop.
+#unroutable: retry
+#nacked: retry
+
 # An exchange with this much parked refuses new held publishes.
 #max_parked: 1GiB
 
@@ -36,7 +40,7 @@
 # Users who may not log in from another machine. Keep it the same as the broker's.
 #loopback_users: [guest]
 
-# false while the delayed-message plugin still runs on the broker and drains.
+# false while the delayed-message plugin's exchanges still exist on the broker.
 #rewrite_declares: true
 
 # The heartbeat of tarry's own connections to the broker. Clients keep their own.
@@ -90,7 +94,11 @@
 #    delay_from: expiration        # for an application built on TTL and dead letters
 #  - match: {exchange: errors}
 #    hold: false                   # x-delay means nothing here
-#  - from_queue: orders.retry      # for what never crosses tarry: dead letters, MQTT, shovels
+#  - match: {exchange_pattern: "*_delay"}
+#    unroutable: drop
+#  - match: {vhost: /, exchange: retry}
+#    inlet: true                   # for what never crosses tarry: dead letters, bindings, MQTT, shovels
 #    backoff: [1s, 10s, 5m]
+#  - from_queue: orders.waiting    # the same, from a queue of your own
 #    to: {exchange: "", routing_key: orders}
 #  - hold: false                   # as with the plugin: of the rest, only delayed exchanges hold

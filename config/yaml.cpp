@@ -203,17 +203,18 @@ std::string without_tab_indents(const Lines& lines, const std::string& file) {
 
 // The usual causes of a syntax error. yaml-cpp's own complaint names none of them, and may point lines further on.
 void blame_known_cause(const Lines& lines, const std::string& file) {
-  constexpr std::string_view kKey = "routing_key:";
   for (std::size_t i = 0; i < lines.size(); ++i) {
     if (lines[i].starts_with("```")) throw Error(place(file, i, 0) + ": this ``` is Markdown; remove the line");
     if (const std::size_t space = lines[i].find("\u00A0"); space < lines[i].find_first_of("#\"'")) {
       throw Error(place(file, i, space) + ": this is a no-break space; type a plain one");
     }
-    const std::size_t key = lines[i].find(kKey);
-    if (key == npos || lines[i].find(" #") < key || lines[i].starts_with('#')) continue;
-    const std::size_t value = lines[i].find_first_not_of(' ', key + kKey.size());
-    if (value != npos && (lines[i][value] == '#' || lines[i][value] == '*')) {
-      throw Error(place(file, i, value) + ": routing_key: put quotes around a pattern that starts with # or *");
+    for (const std::string name : {"routing_key:", "exchange_pattern:"}) {
+      const std::size_t key = lines[i].find(name);
+      if (key == npos || lines[i].find(" #") < key || lines[i].starts_with('#')) continue;
+      const std::size_t value = lines[i].find_first_not_of(' ', key + name.size());
+      if (value != npos && (lines[i][value] == '#' || lines[i][value] == '*')) {
+        throw Error(place(file, i, value) + ": " + name + " put quotes around a pattern that starts with # or *");
+      }
     }
   }
 }

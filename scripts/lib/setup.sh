@@ -70,7 +70,7 @@ install_missing() {
 install_node_client() {
   local clients=$root/tests/e2e/clients
   [[ $clients/node_modules/.package-lock.json -nt $clients/package-lock.json ]] && return
-  echo "Installing amqplib with npm, into ${clients#"$root"/}"
+  echo "Installing amqplib and NestJS with npm, into ${clients#"$root"/}"
   quietly npm ci --prefix "$clients" --ignore-scripts
 }
 

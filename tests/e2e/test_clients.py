@@ -108,6 +108,31 @@ def test_a_message_that_bunny_forwards_is_not_held_again(tarry, channel, vhost):
     assert (forward.body, forward.headers["x-delay"]) == (b"failed", 2**32 - 100)
 
 
+NEST_REQUESTS = """
+require("reflect-metadata");
+const { ClientRMQ, RmqRecordBuilder, ServerRMQ } = require("@nestjs/microservices");
+const { firstValueFrom } = require("rxjs");
+const options = { urls: [process.env.AMQP_URL], queue: "rpc", queueOptions: { durable: true } };
+const server = new ServerRMQ(options), client = new ClientRMQ(options);
+server.addHandler("echo", async (data) => data);
+server.listen(async () => {
+  const ask = (text, headers) => firstValueFrom(client.send("echo", new RmqRecordBuilder(text, { headers }).build()));
+  await client.connect();
+  const started = Date.now();
+  const late = ask("late", { "x-delay": 700 });
+  console.log(await ask("at once", {}), await late, Date.now() - started >= 700);
+  process.exit();
+});
+"""
+
+
+def test_nestjs_gets_the_answer_to_a_delayed_request_on_its_shared_channel(tarry, vhost):
+    output = subprocess.check_output(["node", "-e", NEST_REQUESTS], cwd=ROOT / "tests/e2e/clients", text=True,
+                                     env=os.environ | {"AMQP_URL": f"{url(tarry)}/{vhost}"}, timeout=60)
+    assert output.endswith("at once late true\n")
+    assert tarry.metric("accepted_total") == 1
+
+
 def go_suite_results(target, vhost):
     run = subprocess.run(["go", "test", "-json", "-vet=off", "-count=1", "-timeout=400s",
                           "-tags", "integration", "-run", "^Test"],

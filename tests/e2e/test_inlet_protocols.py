@@ -16,13 +16,13 @@ from support.inlets import INLET, declare_retry, wait_inlet, with_inlet
 needs_rabbitmq_4 = pytest.mark.skipif("not os.environ.get('TARRY_TEST_RABBITMQ')", reason="it needs RabbitMQ 4")
 
 
-def test_a_shovel_mqtt_stomp_and_amqp_1_0(broker, start_broker, start_tarry, open_channel, vhost):
+def test_a_shovel_mqtt_stomp_and_amqp_1_0(start_broker, start_tarry, open_channel, vhost):
     mqtt_port, stomp_port = free_port(), free_port()
-    version_3 = {"amqp1_0.convert_app_props_to_amqp091_headers": "true"} if broker.version < (4,) else {}
     broker = start_broker({"mqtt.listeners.tcp.1": f"127.0.0.1:{mqtt_port}",
-                           "stomp.listeners.tcp.1": f"127.0.0.1:{stomp_port}", **version_3},
+                           "stomp.listeners.tcp.1": f"127.0.0.1:{stomp_port}"},
                           ["rabbitmq_mqtt", "rabbitmq_stomp", "rabbitmq_shovel", "rabbitmq_amqp1_0"])
     wait_until(lambda: listening(mqtt_port) and listening(stomp_port))
+    version_4 = broker.version >= (4,)
     direct = open_channel(broker)
     declare_retry(direct)
     channel = open_channel(wait_inlet(start_tarry(with_inlet(vhost, delay="400ms"), upstream=broker)))
@@ -47,13 +47,14 @@ def test_a_shovel_mqtt_stomp_and_amqp_1_0(broker, start_broker, start_tarry, ope
         connection.disconnect(receipt="gone")
 
     def by_amqp_1_0():
+        """RabbitMQ 3 makes no header of an application property, so there the route gives the delay."""
         connection = proton.utils.BlockingConnection(f"amqp://guest:guest@127.0.0.1:{broker.port}", timeout=30,
                                                      virtual_host=f"vhost:{vhost}", allowed_mechs="PLAIN")
-        sender = connection.create_sender(f"/exchange{'s' if broker.version >= (4,) else ''}/{INLET}/a.b")
+        sender = connection.create_sender(f"/exchange{'s' if version_4 else ''}/{INLET}/a.b")
         sender.send(proton.Message(b"hello", inferred=True, properties={"x-delay": 700}))
         connection.close()
 
-    for send, delay in (by_shovel, 700), (by_mqtt, 400), (by_stomp, 700), (by_amqp_1_0, 700):
+    for send, delay in (by_shovel, 700), (by_mqtt, 400), (by_stomp, 700), (by_amqp_1_0, 700 if version_4 else 400):
         sent = time.time()
         send()
         delivery = receive_one(direct)
