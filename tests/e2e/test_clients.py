@@ -116,7 +116,8 @@ const options = { urls: [process.env.AMQP_URL], queue: "rpc", queueOptions: { du
 const server = new ServerRMQ(options), client = new ClientRMQ(options);
 server.addHandler("echo", async (data) => data);
 server.listen(async () => {
-  const ask = (text, headers) => firstValueFrom(client.send("echo", new RmqRecordBuilder(text, { headers }).build()));
+  const ask = (text, headers) =>
+    firstValueFrom(client.send("echo", new RmqRecordBuilder(text).setOptions({ headers }).build()));
   await client.connect();
   const started = Date.now();
   const late = ask("late", { "x-delay": 700 });

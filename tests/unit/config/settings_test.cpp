@@ -108,7 +108,7 @@ TEST_CASE_FIXTURE(Sandbox, "the example file shows the true defaults, and loads 
   };
   const Settings got = load_text(enabled);
   CHECK(defaults_of(got) == defaults_of(Settings{}));
-  CHECK(got.routes.size() == 5);
+  CHECK(got.routes.size() == 7);
 }
 
 TEST_CASE_FIXTURE(Sandbox, "flags beat variables, which beat the file") {
