@@ -7,9 +7,11 @@
 #include <csignal>
 
 #include "daemon/cli/answers.hpp"
+#include "daemon/cli/saved_text.hpp"
 #include "daemon/cli/terminal.hpp"
 #include "daemon/http/line.hpp"
 #include "daemon/http/private_file.hpp"
+#include "daemon/http/twins.hpp"
 #include "daemon/stores.hpp"
 #include "daemon/text.hpp"
 
@@ -58,65 +60,91 @@ class Exporter {
 class Importer {
  public:
   // The empty call tells that the daemon is there, and how much it takes at once.
-  Importer(const Command& command, std::string name)
-      : command_(command),
-        name_(std::move(name)),
-        max_bytes_(static_cast<std::size_t>(number_of(ask(command, {"POST", "import"}).at("max_bytes")))) {}
-
-  // Takes at most kBatchBytes.
-  void take(std::string_view piece) {
-    // Of a line that is too long only the end is sent, so that the numbers stay right.
-    if (skipping_) piece.remove_prefix(std::min(piece.find('\n'), piece.size()));
-    const std::size_t end = piece.rfind('\n');
-    if (end != std::string_view::npos) {
-      skipping_ = false;
-      held_ += piece.substr(0, end + 1);
-      send();
-      piece.remove_prefix(end + 1);
-    }
-    held_ += piece;
-    if (held_.size() + kBatchBytes <= max_bytes_) return;
-    progress_.clear();
-    complain(fmt::format("{}: line {}: too long for a message of max_message_size", name_, line_));
-    ++refused_;
-    held_.clear();
-    skipping_ = true;
+  Importer(const Command& command, std::string name) : command_(command), name_(std::move(name)) {
+    const json::object answer = ask(command, {"POST", "import", command.query});
+    longest_line_ = static_cast<std::size_t>(number_of(answer.at("max_bytes"))) - kBatchBytes - http::Twins::kMostAdded;
+    dry_run_ = answer.at("dry_run").as_bool();
   }
 
-  void send() {
-    const auto lines = std::ranges::count(held_, '\n');
-    const json::object answer =
-        ask(command_, {"POST", "import", {{"first_line", std::to_string(line_)}}, std::exchange(held_, "")});
-    line_ += lines;
-    imported_ += number_of(answer.at("imported"));
-    already_stored_ += number_of(answer.at("already_stored"));
-    refused_ += number_of(answer.at("refused"));
-    for (const json::value& problem : answer.at("problems").as_array()) {
-      if (++problems_ > kMaxProblemsShown) break;
-      progress_.clear();
-      complain(fmt::format("{}: line {}: {}", name_, number_of(problem.at("line")), text_of(problem.at("error"))));
+  // A line may come in several pieces.
+  void take(std::string_view piece) {
+    for (std::size_t end = 0; (end = piece.find('\n')) != std::string_view::npos; piece.remove_prefix(end + 1)) {
+      extend_line(piece.substr(0, end));
+      end_line();
     }
-    progress_.show(fmt::format("{} lines so far", line_ - 1));
+    extend_line(piece);
+  }
+
+  void finish() {
+    end_line();
+    send();
   }
 
   int report() {
     progress_.clear();
     if (command_.json)
-      print(http::json_line(
-          json::object{{"imported", imported_}, {"already_stored", already_stored_}, {"refused", refused_}}));
+      print(http::json_line(json::object{{"imported", imported_},
+                                         {"already_stored", already_stored_},
+                                         {"already_due", already_due_},
+                                         {"refused", refused_},
+                                         {"dry_run", dry_run_}}));
     else
-      print(fmt::format("imported {}, {} already stored\n", count_of(imported_, "message"), already_stored_));
-    if (refused_ > 0) complain(fmt::format("refused {}: mend and import again", count_of(refused_, "line")));
+      print(fmt::format("{} {}, {} already stored\n", dry_run_ ? "would import" : "imported",
+                        count_of(imported_, "message"), already_stored_));
+    if (dry_run_ && !command_.json && already_due_ > 0)
+      print(fmt::format("{} would be released at once: already due\n", count_of(already_due_, "message")));
+    if (refused_ > 0)
+      complain(fmt::format(fmt::runtime(dry_run_ ? "would refuse {}" : "refused {}: mend and import again"),
+                           count_of(refused_, "line")));
     return refused_ > 0 ? 1 : 0;
   }
 
  private:
+  void extend_line(std::string_view piece) {
+    too_long_ = too_long_ || line_.size() + piece.size() > longest_line_;
+    too_long_ ? line_.clear() : void(line_ += piece);
+  }
+
+  // A line that is too long is sent blank, so that the numbers stay right.
+  void end_line() {
+    if (std::exchange(too_long_, false)) {
+      send();
+      ++refused_;
+      show_problem(lines_ + 1, "too long for a message of max_message_size");
+    }
+    batch_.append(twins_.tell_apart(line_)).push_back('\n');
+    line_.clear();
+    ++lines_;
+    if (batch_.size() >= kBatchBytes) send();
+  }
+
+  void send() {
+    http::Pairs query = command_.query;
+    query.emplace_back("first_line", std::to_string(std::exchange(lines_sent_, lines_) + 1));
+    const json::object answer = ask(command_, {"POST", "import", query, std::exchange(batch_, "")});
+    imported_ += number_of(answer.at("imported"));
+    already_stored_ += number_of(answer.at("already_stored"));
+    already_due_ += number_of(answer.at("already_due"));
+    refused_ += number_of(answer.at("refused"));
+    for (const json::value& problem : answer.at("problems").as_array())
+      show_problem(number_of(problem.at("line")), text_of(problem.at("error")));
+    progress_.show(fmt::format("{} lines so far", lines_));
+  }
+
+  void show_problem(std::int64_t line, std::string_view error) {
+    if (++problems_ > kMaxProblemsShown) return;
+    progress_.clear();
+    complain(fmt::format("{}: line {}: {}", name_, line, error));
+  }
+
   const Command& command_;
   std::string name_;
-  std::size_t max_bytes_;
-  bool skipping_ = false;
-  std::string held_;  // the start of a line
-  std::int64_t line_ = 1, imported_ = 0, already_stored_ = 0, refused_ = 0, problems_ = 0;
+  std::size_t longest_line_ = 0;
+  bool dry_run_ = false, too_long_ = false;
+  std::string line_, batch_;
+  http::Twins twins_;
+  std::int64_t lines_ = 0, lines_sent_ = 0;
+  std::int64_t imported_ = 0, already_stored_ = 0, already_due_ = 0, refused_ = 0, problems_ = 0;
   Progress progress_;
 };
 
@@ -153,18 +181,11 @@ int export_messages(const Command& command) {
 }
 
 int import_messages(const Command& command) {
-  const bool piped = command.argument == "-";
-  const std::string name = piped ? "standard input" : command.argument;
-  const auto unreadable = [&] { return std::system_error(errno, std::generic_category(), "cannot read " + name); };
-  if (!piped && !std::freopen(name.c_str(), "rb", stdin)) throw unreadable();
-
-  Importer importer(command, name);
+  SavedText file(command.argument);
+  Importer importer(command, file.name());
   try {
-    std::string piece(kBatchBytes, '\0');
-    while (const std::size_t size = std::fread(piece.data(), 1, piece.size(), stdin))
-      importer.take({piece.data(), size});
-    if (std::ferror(stdin)) throw unreadable();
-    importer.send();
+    for (std::string piece; !(piece = file.read()).empty();) importer.take(piece);
+    importer.finish();
   } catch (const std::exception&) {
     importer.report();
     throw;

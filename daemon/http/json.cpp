@@ -15,11 +15,6 @@
 namespace tarry::http {
 namespace {
 
-// In the order of proto::Property.
-constexpr std::array<const char*, proto::kPropertyCount> kPropertyNames{
-    "content_type", "content_encoding", "headers",   "delivery_mode", "priority", "correlation_id", "reply_to",
-    "expiration",   "message_id",       "timestamp", "type",          "user_id",  "app_id",         "cluster_id"};
-
 const unsigned char* unsigned_data(std::string_view bytes) {
   return reinterpret_cast<const unsigned char*>(bytes.data());
 }

@@ -4,11 +4,17 @@
 #include <boost/json/value.hpp>
 
 #include "daemon/http/handler.hpp"
+#include "proto/content.hpp"
 #include "store/message.hpp"
 
 namespace tarry::http {
 
 namespace json = boost::json;
+
+// In the order of proto::Property.
+inline constexpr std::array<const char*, proto::kPropertyCount> kPropertyNames{
+    "content_type", "content_encoding", "headers",   "delivery_mode", "priority", "correlation_id", "reply_to",
+    "expiration",   "message_id",       "timestamp", "type",          "user_id",  "app_id",         "cluster_id"};
 
 // With its newline, and with no control character that a terminal would obey.
 std::string json_line(const json::value& value);

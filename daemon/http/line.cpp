@@ -4,12 +4,13 @@
 
 #include <algorithm>
 #include <boost/json/parse.hpp>
+#include <boost/json/serialize.hpp>
 
+#include "config/text.hpp"
 #include "daemon/http/json.hpp"
+#include "daemon/http/line_properties.hpp"
 #include "daemon/http/params.hpp"
 #include "daemon/text.hpp"
-#include "proto/content.hpp"
-#include "proto/table.hpp"
 
 namespace tarry::http {
 namespace {
@@ -18,7 +19,6 @@ namespace {
 constexpr std::array<std::string_view, 3> kRemedies{"retry", "park", "drop"};
 constexpr std::size_t kMaxLongText = 64 << 10;
 constexpr std::size_t kMaxProperties = 1 << 20;
-constexpr Millis kMaxExpiration = 315'360'000'000;  // RabbitMQ's ten years
 
 json::object write_policy(const store::Policy& policy) {
   json::object object;
@@ -40,6 +40,17 @@ json::object write_failures(const store::Failures& failures) {
   return object;
 }
 
+// Databases and people leave out the seconds or the offset's minutes, and write a space or UTC where RFC 3339 has none.
+std::string as_rfc3339(std::string time) {
+  constexpr std::size_t kAfterMinutes = std::string_view("2030-05-17 09:30").size();
+  if (time.size() < kAfterMinutes || time[4] != '-') return time;
+  if (time.ends_with("UTC")) time.replace(time.size() - 3, 3, "Z");
+  if (const std::size_t space = time.find(' ', kAfterMinutes); space != std::string::npos) time.erase(space, 1);
+  if (time.find_last_of("+-") == time.size() - 3) time += ":00";
+  if (time[kAfterMinutes] != ':') time.insert(kAfterMinutes, ":00");
+  return time;
+}
+
 // Takes fields out of an object. One that is null counts as left out.
 class Fields {
  public:
@@ -54,6 +65,12 @@ class Fields {
     json::value value = std::move(found->value());
     object.erase(found);
     return value.is_null() ? std::nullopt : std::optional(std::move(value));
+  }
+
+  // As take, but leaves a field that is not an object.
+  std::optional<json::object> take_object(std::string_view name) {
+    const json::value* value = value_.get_object().if_contains(name);
+    return value && value->is_object() ? std::optional(std::move(take(name)->get_object())) : std::nullopt;
   }
 
   std::optional<std::string> bytes(const std::string& name, std::size_t most = proto::kMaxShortText) {
@@ -73,11 +90,19 @@ class Fields {
     return std::move(*result);
   }
 
-  Millis time(const std::string& name) {
-    const auto time = parse_rfc3339(required(name));
-    if (!time || *time < 0 || *time > store::kLatestDue)
-      throw BadLine(name + " is not an RFC 3339 time with an offset, in the years 1970 to 9999");
-    return *time;
+  Millis time(const std::string& name, Millis now) {
+    const auto value = take(name);
+    if (!value) throw BadLine(name + " is missing");
+    const std::string text = value->is_string() ? std::string(config::trim(value->get_string())) : json::serialize(*value);
+    const std::string time = as_rfc3339(text);
+    try {
+      return Params(Pairs{{name, time}}).time(name, now).value();
+    } catch (const BadRequest&) {
+      throw BadLine(fmt::format(
+          "{} is not a time in the years 1970 to 9999: \"{:.64}\" {}", name, printable(text),
+          parse_rfc3339(time + "Z") ? "needs an offset, such as Z or +01:00"
+                                    : "should be like 2030-05-17T09:30:00Z, Unix milliseconds, or a duration like 10m"));
+    }
   }
 
   std::int64_t number(std::string_view name, std::int64_t most) {
@@ -114,7 +139,7 @@ class Fields {
  private:
   std::optional<std::string> text(const std::string& name) {
     const auto value = take(name);
-    if (value && !value->is_string()) throw BadLine(name + " is not a string");
+    if (value && !value->is_string()) throw BadLine(name + " is not a string: put it in quotes");
     return value ? std::optional<std::string>(value->get_string()) : std::nullopt;
   }
 
@@ -130,32 +155,31 @@ store::Policy read_policy(Fields fields) {
   return policy;
 }
 
-store::Failures read_failures(Fields fields) {
-  store::Failures failures{static_cast<std::uint32_t>(fields.number("attempts", INT32_MAX)), fields.time("scheduled"),
+store::Failures read_failures(Fields fields, Millis now) {
+  store::Failures failures{static_cast<std::uint32_t>(fields.number("attempts", INT32_MAX)), fields.time("scheduled", now),
                            fields.number("failing_ms", store::kLatestDue),
                            fields.bytes("last_error", kMaxLongText).value_or(""), fields.failure_kind("kind")};
   fields.finish();
   return failures;
 }
 
-void check_properties(proto::Bytes encoded) try {
-  const proto::Properties properties(encoded);
-  proto::check_table(properties.headers());
-  for (const std::string name : {"CC", "BCC"})
-    if (const auto keys = proto::find_field(properties.headers(), name); keys && keys->tag != 'A')
-      throw proto::Malformed("header " + name + " is not an array");
-  proto::Bytes expiration = properties.get(proto::Property::kExpiration).value_or("0");
-  if (expiration.starts_with('+')) expiration.remove_prefix(1);
-  if (const auto ms = parse_integer(expiration); !ms || *ms < 0 || *ms > kMaxExpiration)
-    throw proto::Malformed("expiration is not a number of milliseconds that the broker takes");
-} catch (const proto::Malformed& error) {
-  throw BadLine(std::string("properties: ") + error.what());
+std::string read_properties(Fields& fields) {
+  const auto object = fields.take_object("properties"), headers = fields.take_object("headers");
+  if (fields.take("headers")) throw BadLine("headers is not a JSON object");
+  const auto encoded = fields.bytes("properties", kMaxProperties);
+  if (encoded && (object || headers)) throw BadLine("it has both properties_base64 and headers or properties");
+  return encoded ? *encoded : encode_properties(object.value_or(json::object()), headers);
 }
 
 json::value parse(std::string_view line) {
-  if (line.find('\0') != std::string_view::npos) throw BadLine("it has zero bytes: is the file compressed, or UTF-16?");
+  if (line.find('\0') != std::string_view::npos)
+    throw BadLine("it has zero bytes: is the file compressed, or UTF-16? Save it as UTF-8");
+  if (line.starts_with(kSkippedLine)) throw BadLine("it stands for a message that the export had to skip");
   json::error_code error;
   json::value value = json::parse(line, error);
+  if (error && !is_utf8(line)) throw BadLine("it is not UTF-8: save the file as UTF-8");
+  if (error ? line == "[" || line == "{" : value.is_array())
+    throw BadLine("the line is not a JSON object: jq -c '.[]' or jq -c . gives each message a line of its own");
   if (error) throw BadLine("not one JSON object on one line: " + error.message());
   return value;
 }
@@ -178,29 +202,43 @@ std::string write_line(const store::Message& message) {
   return json_line(object);
 }
 
-std::optional<store::Message> read_line(std::string_view line, std::int64_t max_message_size) {
+std::string_view bare_line(std::string_view line) {
   if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);
-  if (line.find_first_not_of(" \t\r") == std::string_view::npos) return std::nullopt;
-  Fields fields(parse(line), "the line");
-  const auto id = store::Id::parse(fields.required("id"));
-  if (!id) throw BadLine("id is not one that tarry gave");
-  store::Message message{.id = *id, .due = fields.time("due")};
-  message.lane = std::make_shared<store::Lane>(store::Lane{fields.required("vhost"), fields.required("exchange"),
-                                                           fields.bytes("route", kMaxLongText).value_or("")});
+  return config::trim(line);
+}
+
+std::optional<Line> read_line(std::string_view text, std::int64_t max_message_size, Millis now) {
+  text = bare_line(text);
+  if (text.empty()) return std::nullopt;
+  Fields fields(parse(text), "the line");
+  Line line;
+  store::Message& message = line.message;
+  if (const auto given = fields.bytes("id")) {
+    const auto id = store::Id::parse(*given);
+    if (!id) throw BadLine("id is not one that tarry gave: leave it out, and put your own in key or message_id");
+    message.id = *id;
+    line.has_id = true;
+  }
+  message.due = fields.time("due", now);
+  message.lane = std::make_shared<store::Lane>(store::Lane{
+      fields.bytes("vhost").value_or("/"), fields.required("exchange"), fields.bytes("route", kMaxLongText).value_or("")});
   message.routing_key = fields.required("routing_key");
   message.key = fields.bytes("key").value_or("");
   if (auto policy = fields.take("policy"))
     message.policy = std::make_shared<store::Policy>(read_policy(Fields(std::move(*policy), "policy")));
   if (auto failures = fields.take("failures"))
-    message.failures = read_failures(Fields(std::move(*failures), "failures"));
+    message.failures = read_failures(Fields(std::move(*failures), "failures"), now);
   message.parked = fields.flag("parked");
+  line.from_plugin = fields.flag("from_plugin");
+  fields.number("copy", INT64_MAX);  // it only makes the text differ: see Twins
   message.body = fields.required("body", SIZE_MAX);
   if (std::ssize(message.body) > max_message_size)
     throw BadLine(fmt::format("body is larger than max_message_size, {} bytes", max_message_size));
-  message.properties = fields.required("properties", kMaxProperties);
-  check_properties(message.properties);
+  message.properties = read_properties(fields);
+  if (message.properties.size() > kMaxProperties) throw BadLine("its headers take more than 1 MiB");
   fields.finish();
-  return message;
+  prepare_for_release(line);
+  return line;
 }
 
 }  // namespace tarry::http

@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "daemon/http/api.hpp"
+#include "daemon/http/importer.hpp"
 #include "daemon/http/json.hpp"
 #include "daemon/http/line.hpp"
 #include "daemon/http/selection.hpp"
@@ -14,8 +15,6 @@ namespace tarry::http {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::size_t kMaxProblemsListed = 100;
 
 // The next lines of an export, or none at its end.
 std::string export_piece(Api& api, Selection& selection, Pace& pace) {
@@ -31,67 +30,6 @@ std::string export_piece(Api& api, Selection& selection, Pace& pace) {
   }
   return lines;
 }
-
-class Importer {
- public:
-  explicit Importer(Api& api) : api_(api) {}
-
-  void read(std::int64_t number, std::string_view line) {
-    try {
-      auto message = read_line(line, max_message_size_);
-      if (!message) return;
-      bytes_ += message->footprint();
-      changes_.push_back({store::Change::Kind::kRestore, std::move(*message)});
-      numbers_.push_back(number);
-    } catch (const BadLine& error) {
-      refuse(number, error.what());
-    }
-    if (changes_.size() >= pace_.size() || bytes_ >= store::kPageBytes) commit();
-  }
-
-  void commit() {
-    if (changes_.empty()) return;
-    if (api_.current_health().disk_low) throw Refusal(507, "free disk space is below min_free_disk");
-    std::vector<store::Outcome> outcomes;
-    api_.bridge.on_store(pace_, [&](store::Store& store) { outcomes = store.apply({}, changes_); });
-    for (std::size_t i = 0; i < outcomes.size(); ++i) {
-      if (outcomes[i] == store::Outcome::kDropped)
-        refuse(numbers_[i], "another stored message has its key");
-      else
-        ++(outcomes[i] == store::Outcome::kAlreadyStored ? already_stored_ : imported_);
-    }
-    changes_.clear();
-    numbers_.clear();
-    bytes_ = 0;
-  }
-
-  std::int64_t imported() const { return imported_; }
-
-  json::object answer() const {
-    json::array problems;
-    for (const auto& [number, error] : problems_) problems.push_back(json::object{{"line", number}, {"error", error}});
-    return {{"imported", imported_},
-            {"already_stored", already_stored_},
-            {"refused", refused_},
-            {"problems", std::move(problems)},
-            {"max_bytes", max_line_bytes(max_message_size_)}};
-  }
-
- private:
-  void refuse(std::int64_t number, std::string error) {
-    ++refused_;
-    if (problems_.size() < kMaxProblemsListed) problems_.emplace(number, std::move(error));
-  }
-
-  Api& api_;
-  std::int64_t max_message_size_ = api_.current_settings().max_message_size;
-  Pace pace_;
-  std::vector<store::Change> changes_;
-  std::vector<std::int64_t> numbers_;  // of their lines
-  std::size_t bytes_ = 0;
-  std::int64_t imported_ = 0, already_stored_ = 0, refused_ = 0;
-  std::map<std::int64_t, std::string> problems_;
-};
 
 // A directory, since SQLite keeps other files beside the one that it writes.
 fs::path backup_directory(const config::Settings& settings) { return settings.data_dir / "backup.tmp"; }
@@ -160,15 +98,16 @@ Response get_export(Api& api, const Request& request) {
 Response post_import(Api& api, const Request& request) {
   Params params(request.query);
   std::int64_t number = params.number("first_line", 1, INT64_MAX / 2).value_or(1);
+  const bool dry_run = params.flag("dry_run");
   params.finish();
-  Importer importer(api);
+  Importer importer(api, dry_run);
   for (std::string_view rest = request.body; !rest.empty(); ++number) {
     const std::string_view line = rest.substr(0, rest.find('\n'));
     rest.remove_prefix(std::min(line.size() + 1, rest.size()));
     importer.read(number, line);
   }
   importer.commit();
-  if (importer.imported() > 0) log_change(request, fmt::format("imported {} messages", importer.imported()));
+  if (importer.imported() > 0 && !dry_run) log_change(request, fmt::format("imported {} messages", importer.imported()));
   return json_response(importer.answer());
 }
 
