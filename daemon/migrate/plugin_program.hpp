@@ -1,11 +1,11 @@
-// The Erlang program that reads the plugin's tables, for `rabbitmqctl eval`. plugin_shell.hpp runs it.
+// The Erlang module that reads the plugin's tables, for `rabbitmqctl eval`. plugin_shell.hpp runs it.
 #pragma once
 
 #include <string_view>
 
 namespace tarry::migrate {
 
-// It expects `Program`, its own parsed text, and `Requests`, a list of these, which it carries out in order:
+// Its `main` takes a function that loads it on a node, and a list of these requests, which it carries out in order:
 //
 //   survey                                    a record `n` for each node
 //   count                                     a record `c` for each exchange on each node

@@ -22,16 +22,36 @@ constexpr int kPatienceS = 300;
 constexpr std::size_t kMaxLine = 1 << 20, kMaxRecord = 1 << 30, kMaxRemarks = 4096, kRemarksShown = 500;
 constexpr std::string_view kMark = "tarry:";
 
+// Each node compiles the program once, since interpreting it takes many times as long.
 // `docker exec` passes an argument on as it is, and `ssh` through another shell. The first and last lines suit both:
 // they are comments to Erlang, and quotes to a shell.
+constexpr std::string_view kExpression = R"erlang(%'
+{{ok, Tokens, _}} = erl_scan:string(base64:decode_to_string("{program}")),
+Parse = fun Parse([]) -> [];
+            Parse(Text) ->
+              {{Form, [Dot | Rest]}} = lists:splitwith(fun(Token) -> element(1, Token) =/= dot end, Text),
+              [element(2, erl_parse:parse_form(Form ++ [Dot])) | Parse(Rest)]
+        end,
+Load = fun(Node) ->
+  rpc:call(Node, erlang, module_loaded, [{module}]) =:= true orelse begin
+    {{ok, _, Code}} = rpc:call(Node, compile, forms, [[{{attribute, 1, module, {module}}} | Parse(Tokens)]]),
+    rpc:call(Node, code, load_binary, [{module}, "tarry", Code])
+  end,
+  {module}
+end,
+(Load(node())):main(Load, [{requests}]).
+%')erlang";
+
+std::uint32_t checksum_of(std::string_view bytes) {
+  boost::crc_32_type crc;
+  crc.process_bytes(bytes.data(), bytes.size());
+  return crc.checksum();
+}
+
 std::string expression_for(std::string_view requests) {
-  return fmt::format(
-      "%'\n"
-      R"({{ok, Tokens, _}} = erl_scan:string(base64:decode_to_string("{}")), )"
-      R"({{ok, Program}} = erl_parse:parse_exprs(Tokens), )"
-      R"(erl_eval:exprs(Program, [{{list_to_atom("Program"), Program}}, {{list_to_atom("Requests"), [{}]}}]), ok.)"
-      "\n%'",
-      http::to_base64(kPluginProgram), requests);
+  return fmt::format(fmt::runtime(kExpression), fmt::arg("program", http::to_base64(kPluginProgram)),
+                     fmt::arg("module", fmt::format("tarry_migrate_{:08x}", checksum_of(kPluginProgram))),
+                     fmt::arg("requests", requests));
 }
 
 // The command, with its standard output and error. It keeps the terminal, where ssh and sudo ask for passwords.
@@ -133,9 +153,7 @@ class Output {
       const std::uint32_t size = reader.u32(), checksum = reader.u32();
       if (size > kMaxRecord) throw garbled();
       if (size > reader.rest().size()) break;
-      boost::crc_32_type crc;
-      crc.process_bytes(reader.rest().data(), size);
-      if (size == 0 || crc.checksum() != checksum) throw garbled();
+      if (size == 0 || checksum_of(reader.rest().substr(0, size)) != checksum) throw garbled();
       take_record(proto::Reader(reader.take(size)));
       rest = reader.rest();
     }

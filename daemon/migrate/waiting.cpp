@@ -53,8 +53,8 @@ class Mover {
       : command_{.settings = settings}, rabbitmqctl_(rabbitmqctl), progress_(progress) {}
 
   Moved run() {
-    // In base64, and behind a batch, a message of this size still fits in one call.
-    largest_ = cli::number_of(import("").at("max_bytes")) / 3;
+    // A little more than max_message_size. In base64, and behind a batch, it still fits in one call.
+    largest_ = cli::number_of(import("").at("max_bytes")) / 3 - (512 << 10);
     survey("survey");
     result_.total = result_.left;
     for (int round = 0; round == 0 || (round < kRounds && result_.left > refused_); ++round) {
@@ -89,14 +89,14 @@ class Mover {
     return answer;
   }
 
-  // First has the node delete what is stored of the last page.
-  void ask(const std::string& requests, const OnRecord& on_record = {}, Page next = {}) {
-    const Page last = std::exchange(page_, std::move(next));
+  // First has the node delete what is stored of the last page. If that fails, the page stays for another try.
+  void ask(const std::string& requests, const OnRecord& on_record, const Page& next = {}) {
     const std::string forget =
-        fmt::format(R"({{on, "{}", {{forget, {}, "{}"}}}}, )", last.node, last.token, http::to_base64(last.mask));
-    ask_plugin(rabbitmqctl_, (last.stored > 0 ? forget : "") + requests, [&](char kind, proto::Reader fields) {
-      if (kind == 'l') result_.moved -= last.stored;  // they will be offered again
-      if (kind != 'l' && on_record) on_record(kind, fields);
+        fmt::format(R"({{on, "{}", {{forget, {}, "{}"}}}}, )", page_.node, page_.token, http::to_base64(page_.mask));
+    ask_plugin(rabbitmqctl_, (page_.stored > 0 ? forget : "") + requests, [&](char kind, proto::Reader fields) {
+      if (kind == 'l') result_.moved -= page_.stored;  // they will be offered again
+      if (page_.token != next.token) page_ = next;
+      if (kind != 'l') on_record(kind, fields);
     });
   }
 
@@ -112,7 +112,7 @@ class Mover {
   }
 
   void give_up() try {
-    ask("release");
+    ask("release", [](char, proto::Reader) {});
   } catch (const std::exception&) {
     return;  // the first error says more, and the hold lapses by itself
   }
