@@ -42,7 +42,8 @@ Flights::Room Flights::room(const Destination& destination, const Demand& demand
       std::max(kVhostBytes - window.crowd->used.bytes, kNarrowestWindow * kTinyMessage - window.used.bytes);
   Room room{{std::min(own, shared), std::min({bytes - window.used.bytes, shared_bytes, spare_bytes_})},
             spare_bytes_ >= kReleaseBudget / 2 ? INT64_MAX : kSmallMessage};
-  if (window.crowd->used.bytes >= kMostVhostBytes) room.largest = kTinyMessage;
+  // What the broker has read takes no memory, though it is still in flight.
+  if (std::min(window.crowd->used.bytes, kReleaseBudget - spare_bytes_) >= kMostVhostBytes) room.largest = kTinyMessage;
   narrow_to_rate(room, destination.lane->route, demand, now);
   return room;
 }

@@ -18,9 +18,9 @@ class Flights {
   // A larger message is claimed only while half of kReleaseBudget is spare, so large ones never hold up small ones.
   static constexpr std::int64_t kSmallMessage = 256 << 10;
 
-  // A vhost's moving destinations share the first, and beyond it each has one message at a time. Beyond the second they
-  // have only tiny ones, so one vhost on a slow link leaves the budget to the others. No message counts for more than
-  // kSmallMessage here.
+  // A vhost's moving destinations share the first, and beyond it each has one message at a time. Beyond the second,
+  // while as much of the budget is in use, they have only tiny ones. So one vhost on a slow link leaves the budget to
+  // the others. No message counts for more than kSmallMessage here.
   static constexpr std::int64_t kVhostBytes = 6 << 20, kMostVhostBytes = 12 << 20, kTinyMessage = 4 << 10;
 
   struct Flight {
