@@ -172,7 +172,7 @@ struct ExchangeNews {
   std::vector<DelayedExchange> changed;
   std::int64_t version = 0;  // to ask with next time
   bool shared = false;       // other sidecars may change the list
-  bool has_peers = false;    // and some are running
+  bool has_peers = false;    // and some may be running; set only when something has changed
 };
 
 class Store {

@@ -35,9 +35,11 @@ ExchangeNews sync_exchanges(Session& session, std::span<const DelayedExchange> c
                  news.changed.push_back(
                      {std::string(row.bytes()), std::string(row.bytes()), std::string(row.bytes()), row.number()});
                });
-  session.send("SELECT FROM tarry_sidecars WHERE owner <> $1 AND NOT tarry_is_gone(owner) LIMIT 1", {session.owner()},
-               [&](Row) { news.has_peers = true; });
+  if (!changes.empty())
+    session.send("SELECT FROM tarry_sidecars WHERE owner <> $1 AND NOT tarry_is_gone(owner) LIMIT 1", {session.owner()},
+                 [&](Row) { news.has_peers = true; });
   session.wait();
+  if (changes.empty()) news.has_peers = !news.changed.empty();  // whoever wrote them
   return news;
 }
 

@@ -45,10 +45,10 @@ TEST_CASE("postgres: a sidecar reads only the exchanges that have changed, and k
 
   const auto two = database.open();
   CHECK(two->sync_exchanges({}, 0).changed == first);
-  CHECK(one->sync_exchanges({}, alone.version).has_peers);
-  two->sync_exchanges(second, 0);
+  CHECK_FALSE(one->sync_exchanges({}, alone.version).has_peers);  // not asked, since nothing has changed
+  CHECK(two->sync_exchanges(second, 0).has_peers);
   const ExchangeNews news = one->sync_exchanges({}, alone.version);
-  CHECK(news.changed == second);
+  CHECK((news.changed == second && news.has_peers));
   CHECK(one->sync_exchanges({}, news.version).changed.empty());
 }
 
