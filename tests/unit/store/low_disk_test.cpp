@@ -33,5 +33,26 @@ TEST_CASE("low disk: what a scattered cancel frees leaves the file, while a back
   CHECK(std::ranges::none_of(left, &Message::damaged));
 }
 
+TEST_CASE("low disk: no slice of a compaction takes back space that an earlier one gave") {
+  const TemporaryDirectory directory;
+  const auto store = open_sqlite({directory.path});
+  commit(*store, std::vector(20'000, put(std::string(200, 'x'), kLatestDue / 2)));
+  while (store->tidy({.disk_low = true})) {
+  }
+  std::vector<Message> chosen = list(*store, {.limit = 1000});
+  std::erase_if(chosen, [n = 0](const Message&) mutable { return ++n % 5 >= 2; });
+  store->edit(chosen, {Edit::Kind::kCancel});
+
+  // The gate opens part of the way through, and from then on the disk is not low.
+  const std::int64_t low_above = store->summary().store_bytes * 8 / 10;
+  bool opened = false;
+  while (store->tidy({.disk_low = !opened})) {
+    const bool low = store->summary().store_bytes > low_above;
+    REQUIRE_FALSE((opened && low));
+    opened = !low;
+  }
+  CHECK(opened);
+}
+
 }  // namespace
 }  // namespace tarry::store::testing
