@@ -10,11 +10,11 @@
 
 namespace tarry::release {
 
-class Outbox : Sender::User {
+class Outbox : User {
  public:
   enum class State : std::uint8_t {
     kFlowing,
-    kStuck,    // the broker has left one of its messages unconfirmed for kStuckMs
+    kStuck,    // the broker has left one of its messages unconfirmed for kStuckMs, or it was evicted
     kSuspect,  // the broker refused one of several messages, so they go one at a time
   };
 
@@ -50,7 +50,8 @@ class Outbox : Sender::User {
   const store::Destination& destination() const { return destination_; }
   State state() const { return stuck_since_ ? State::kStuck : suspects_ > 0 ? State::kSuspect : State::kFlowing; }
   Millis stuck_ms() const { return shared_.now - stuck_since_.value_or(shared_.now); }
-  std::size_t unconfirmed() const { return unconfirmed_; }
+  // While it is stuck. After an eviction it has none on a channel, and one stands for those that were given back.
+  std::size_t stuck_messages() const { return std::max<std::size_t>(unconfirmed_, 1); }
   bool held() const { return hold_.has_value(); }
   bool idle() const { return unsent_.empty() && unconfirmed_ == 0; }
   // Nothing refers to it, and it has nothing to remember.
@@ -72,7 +73,7 @@ class Outbox : Sender::User {
 
   void delivered(const store::Message& message) override;
   void failed(const store::Message& message, const Failure& failure) override;
-  void in_doubt(const store::Message& message, bool suspect) override;
+  void in_doubt(const store::Message& message, Doubt doubt) override;
   void channel_changed() override { wake(); }
   void channel_lost() override;
   void still_stuck(Millis since) override;
@@ -80,11 +81,12 @@ class Outbox : Sender::User {
   void wake();
   void hold();
   store::Message take_unsent();
-  void note_answer();
+  void note_end(bool in_doubt);
   bool find_channel();
   Role wanted_role();
   bool can_take(Role role, bool may_wait);
   bool one_at_a_time() const;
+  bool rationed() const;
   bool has_room(std::size_t bytes);
   bool may_leave();
   void take_channel(Pool::Member& connection);
@@ -95,11 +97,13 @@ class Outbox : Sender::User {
   std::deque<Unsent> unsent_;
   std::size_t unconfirmed_ = 0, suspects_ = 0;
   Pool::Member* connection_ = nullptr;
-  proto::Channel channel_ = 0;
+  Seat* seat_ = nullptr;          // on that connection
+  std::size_t confirmed_ = 0;     // since it was last evicted
   int evictions_ = 0;             // since the broker last confirmed one of its messages
   int channels_left_behind_ = 0;  // with messages unconfirmed, since it last had none
   bool ready_ = false, waiting_ = false;
   bool had_turn_ = false;  // the broker has answered since it took its channel
+  bool in_doubt_ = false;  // so ended the last of its messages
   std::optional<Hold> hold_;
   std::optional<Millis> stuck_since_, stuck_at_this_tick_;
   Millis used_at_ = shared_.now, backlog_until_ = 0, large_until_ = 0, quarantined_until_ = 0;

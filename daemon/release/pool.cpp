@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "daemon/log.hpp"
 #include "daemon/upstream/replies.hpp"
+#include "store/flights.hpp"
 
 namespace tarry::release {
 namespace {
@@ -23,11 +23,11 @@ constexpr std::array<Limits, kRoles.size()> kLimits{{
 }};
 
 constexpr Millis kRetryMs = 500, kRetryUnneededMs = 10'000;
-constexpr Millis kKeepIdleMs = 10'000, kLeastLoginAgeMs = 2000, kWaryMs = 10'000;
+constexpr Millis kKeepIdleMs = 10'000, kLeastLoginAgeMs = 2000, kWaryMs = 10'000, kShareMs = 10'000;
 // A broker may limit connections and channels. Release works with one of each, and tries for more after this long.
 constexpr Millis kAfterLimitMs = 30'000;
 // What is written cannot be given back, and all that follows waits for it. Tiny messages go ahead of those that wait.
-constexpr std::size_t kOutputRoom = 128 << 10, kOutputRoomForTiny = 1 << 20, kTinyMessage = 4 << 10;
+constexpr std::size_t kOutputRoom = 128 << 10, kOutputRoomForTiny = 1 << 20;
 
 }  // namespace
 
@@ -38,7 +38,8 @@ Pool::Member::Member(Pool& pool, Role role)
       used_at_(pool.now_) {}
 
 bool Pool::Member::has_output_room(std::size_t bytes) {
-  const std::size_t room = bytes <= kTinyMessage && role_ != Role::kBacklog ? kOutputRoomForTiny : kOutputRoom;
+  const bool tiny = std::cmp_less_equal(bytes, store::Flights::kTinyMessage);
+  const std::size_t room = tiny && role_ != Role::kBacklog ? kOutputRoomForTiny : kOutputRoom;
   if (link_.wire().unsent() >= room) link_.wire().flush();
   if (link_.wire().unsent() < room) return true;
   lacked_room_ = true;
@@ -65,7 +66,8 @@ void Pool::Member::on_quiet() {
 void Pool::Member::on_down(const proto::Close& why) {
   const bool limited = upstream::is_channel_limit(why);
   if (limited && sender_) {
-    pool_.most_channels_ = std::max<std::size_t>(sender_->open_channels(), 1);
+    // One less, since the broker may still count a channel that has just closed.
+    pool_.most_channels_ = std::max<std::size_t>(sender_->open_channels(), 2) - 1;
     pool_.channels_limited_until_ = pool_.now_ + kAfterLimitMs;
   }
   if (this == pool_.main_) {
@@ -95,19 +97,46 @@ Pool::Member& Pool::add(Role role) {
   return member;
 }
 
-Pool::Member* Pool::find(Role role) {
-  Member* found = nullptr;
+bool Pool::may_take_more(Role role) const {
   std::size_t moving = 0, taken = 0;
-  for (Member& member : members_) {
+  for (const Member& member : members_) {
     if (member.role_ != role || !member.sender_) continue;
     moving += member.sender_->moving_channels();
     taken += member.sender_->taken_channels();
-    if (!found && member.offers_channel()) found = &member;
   }
-  if (moving >= kLimits[index(role)].moving_channels) return nullptr;
-  if (role == Role::kShared && now_ < channels_limited_until_ && taken >= most_channels_) return nullptr;
-  if (!found && may_add(role)) add(role);
-  return found;
+  const bool at_limit = role == Role::kShared && limited() && taken >= most_channels_;
+  return moving < kLimits[index(role)].moving_channels && !at_limit;
+}
+
+bool Pool::has_spare_channel(Role role) const {
+  return may_take_more(role) && std::ranges::any_of(members_, [&](const Member& member) {
+           return member.is(role) && member.offers_channel();
+         });
+}
+
+Pool::Member* Pool::find(Role role) {
+  if (may_take_more(role)) {
+    for (Member& member : members_)
+      if (member.is(role) && member.offers_channel()) return &member;
+    if (may_add(role)) {
+      add(role);
+      return nullptr;
+    }
+  }
+  if (role != Role::kShared || now_ >= share_until_) return nullptr;
+  for (Member& member : members_)
+    if (member.is(role) && member.sender_ && !member.outdated() && member.sender_->can_share()) return &member;
+  return nullptr;
+}
+
+// The last channel is made a common one, so that whoever takes it cannot fill it and then turn out to be stuck.
+Seat& Pool::take_seat(Member& member, User& user) {
+  if (!has_spare_channel(member.role_)) return member.sender_->share_channel(user);
+  Seat& seat = member.sender_->take_channel(user);
+  const auto has_reserve = [](const Member& one) { return one.sender_ && one.sender_->has_reserve(); };
+  seat.channel.common =
+      member.role_ == Role::kShared && !has_spare_channel(Role::kShared) && std::ranges::none_of(members_, has_reserve);
+  return seat;
 }
 
 bool Pool::connecting(Role role) const {
@@ -115,23 +144,32 @@ bool Pool::connecting(Role role) const {
 }
 
 bool Pool::may_add(Role role) const {
+  // These two only add speed, and their channels would count against the limit.
+  if ((role == Role::kBacklog || role == Role::kLarge) && limited()) return false;
   const auto count = std::ranges::count_if(members_, [&](const Member& member) { return member.is(role); });
   return main_->link_.up() && can_have(role) && !connecting(role) && count < kLimits[index(role)].connections;
 }
 
 void Pool::make_room() {
   const auto gives_hope = [](const Member& member) {
-    return member.is(Role::kShared) && (!member.sender_ || !member.sender_->all_stuck());
+    return member.is(Role::kShared) && (!member.sender_ || !member.sender_->hopeless());
   };
   if (find(Role::kShared) || std::ranges::any_of(members_, gives_hope)) return;
+  const auto warn = [&](const char* what) {
+    eviction_warnings_.warn(now_, [&] {
+      return fmt::format(
+          "stuck exchanges in vhost '{}' have every channel: closing {}, which may repeat what is unconfirmed on it",
+          vhost_, what);
+    });
+  };
+  for (Member& member : members_)
+    if (member.is(Role::kShared) && member.sender_->evict_one_channel()) return warn("one");
+  // The broker would go on counting channels that are held up, so a new connection would have none.
+  if (limited()) return;
+  warn("a connection");
   const auto oldest = std::ranges::find_if(members_, [](const Member& member) { return member.is(Role::kShared); });
-  log::warn(
-      fmt::format("stuck exchanges in vhost '{}' have every channel: closing a connection, which may repeat "
-                  "what is unconfirmed on it",
-                  vhost_));
-  making_room_ = true;
+  oldest->sender_->evict_all();
   oldest->link_.close({proto::Reply::kSuccess, "stuck exchanges have every channel"});
-  making_room_ = false;
   members_.splice(members_.end(), members_, oldest);
   main_->link_.hurry();
 }
@@ -153,8 +191,10 @@ void Pool::tick(Millis now, bool needed) {
     if (!member.sender_) continue;
     member.sender_->tick(now);
     if (!member.sender_->idle()) member.used_at_ = now;
+    if (!member.sender_->any_silent()) continue;
+    share_until_ = now + kShareMs;
     // Trying for more channels may cost the connection, and a stuck queue would get all that waits for it once more.
-    if (now < channels_limited_until_ && member.sender_->any_silent()) channels_limited_until_ = now + kAfterLimitMs;
+    if (limited()) channels_limited_until_ = now + kAfterLimitMs;
   }
   members_.remove_if([&](const Member& member) {
     if (&member == main_ || (member.sender_ && !member.sender_->idle())) return false;

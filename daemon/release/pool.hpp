@@ -3,6 +3,7 @@
 
 #include <list>
 
+#include "daemon/log.hpp"
 #include "daemon/release/sender.hpp"
 #include "daemon/upstream/link.hpp"
 
@@ -58,12 +59,16 @@ class Pool {
 
   Pool(upstream::Account& account, std::string vhost, Pool::Owner& owner, Millis now);
 
-  // A connection with a free channel, or null. Then it starts one more connection, if that can help.
+  // A connection with a seat to give, or null. Then it starts one more connection, if that can help.
   Member* find(Role role);
+  // On a connection that `find` has just given.
+  Seat& take_seat(Member& member, User& user);
+  // Whether one more user could have a channel to itself now.
+  bool has_spare_channel(Role role) const;
   // False for a while after the broker has refused such a connection.
   bool can_have(Role role) const { return now_ >= refused_until_[index(role)]; }
   bool connecting(Role role) const;
-  // When stuck destinations have every channel that can be had, this closes one of their connections.
+  // When stuck destinations have filled every channel that can be had, this closes one, or else its connection.
   void make_room();
   // `needed` says that the vhost has pending messages.
   void tick(Millis now, bool needed);
@@ -76,10 +81,10 @@ class Pool {
   bool refused() const;
   // The broker's alarm, if there is one.
   std::optional<std::string> blocked();
-  // Connections that were closed by make_room give their messages back while this holds.
-  bool making_room() const { return making_room_; }
 
  private:
+  bool limited() const { return now_ < channels_limited_until_; }
+  bool may_take_more(Role role) const;
   bool may_add(Role role) const;
   Member& add(Role role);
   void log_in_again();
@@ -94,7 +99,9 @@ class Pool {
   std::optional<proto::Close> down_;
   std::size_t most_channels_ = 0;  // that the broker has been seen to allow
   Millis channels_limited_until_ = 0, wary_until_ = 0;
-  bool login_doubt_ = false, making_room_ = false;
+  Millis share_until_ = 0;  // channels are shared only in times when some are silent
+  bool login_doubt_ = false;
+  log::Throttle eviction_warnings_;
 };
 
 }  // namespace tarry::release

@@ -14,10 +14,7 @@ using proto::Bytes;
 using proto::Method;
 using store::Message;
 
-// A queue that owes a channel 32 confirms or more can stop its credit. The broker then reads at least 200 further
-// messages on that channel, and after those, nothing on the whole connection. These two stay well short of both.
-constexpr std::size_t kHarmlessUnconfirmed = 16, kCredit = 128;
-constexpr Millis kKeepIdleChannelMs = 10'000, kKeepNackingChannelMs = 1000;
+constexpr Millis kKeepIdleChannelMs = 10'000;
 
 // The broker returns a mandatory direct reply even when it has delivered it.
 bool is_direct_reply(const Message& message) {
@@ -33,57 +30,76 @@ bool refuses_exchange(const proto::Close& close) {
 }  // namespace
 
 Sender::Sender(net::Output& output, const proto::Tune& tune, Millis now, Millis wary_until)
-    : output_(output), tune_(tune), now_(now), wary_until_(wary_until), channels_(1), free_{1} {
-  open(1);
+    : output_(output), tune_(tune), now_(now), wary_until_(wary_until), channels_(1), free_{&channels_.front()} {
+  channels_.front().number = 1;
+  open(channels_.front());
 }
 
-proto::Channel Sender::take_channel(User& user) {
+Seat& Sender::take_channel(User& user) {
   require(has_free_channel(), "a channel is taken only when one is free");
   if (free_.empty()) {
-    channels_.emplace_back();
-    free_.push_back(static_cast<proto::Channel>(channels_.size()));
+    free_.push_back(&channels_.emplace_back());
+    channels_.back().number = static_cast<proto::Channel>(channels_.size());
   }
-  const proto::Channel number = free_.back();
+  Channel& channel = *free_.back();
   free_.pop_back();
-  at(number).user = &user;
-  return number;
+  return channel.seats.emplace_back(Seat{user, channel});
 }
 
-void Sender::leave(proto::Channel number) {
-  at(number).left = true;
-  free_if_done(number);
+// One channel is filled before the next, so that stuck users spoil few.
+bool Sender::can_share() {
+  for (std::size_t tried = 0; tried < channels_.size(); ++tried) {
+    if (channels_[last_shared_].takes_another_user(now_)) return true;
+    last_shared_ = (last_shared_ + 1) % channels_.size();
+  }
+  return false;
 }
 
-void Sender::free_if_done(proto::Channel number) {
-  Channel& channel = at(number);
-  if (!channel.left || !channel.sent.empty()) return;
-  channel.left = false;
-  channel.user = nullptr;
-  free_.push_back(number);
+Seat& Sender::share_channel(User& user) {
+  require(can_share(), "a channel is shared only when it has room");
+  Channel& channel = channels_[last_shared_];
+  channel.common = true;
+  return channel.seats.emplace_back(Seat{user, channel});
 }
 
-void Sender::open(proto::Channel number) {
-  Channel& channel = at(number);
-  channel = {.state = Channel::State::kOpening, .user = channel.user, .opened_at = now_, .moved_at = now_};
-  proto::write_channel_open(output_.buffer(), number);
-  select_confirms(number);
+void Sender::leave(Seat& seat) {
+  seat.left = true;
+  drop_left_seats(seat.channel);
 }
 
-void Sender::select_confirms(proto::Channel number) {
-  Channel& channel = at(number);
-  proto::write_confirm_select(output_.buffer(), number);
+void Sender::drop_left_seats(Channel& channel) {
+  const auto dropped = channel.seats.remove_if([](const Seat& seat) { return seat.left && seat.unconfirmed == 0; });
+  if (dropped == 0 || !channel.seats.empty()) return;
+  channel.common = false;
+  free_.push_back(&channel);
+}
+
+void Sender::open(Channel& channel) {
+  channel.state = Channel::State::kOpening;
+  channel.nacked = false;
+  channel.last_tag = channel.routed_tag = 0;
+  channel.selected_at_tags.clear();
+  channel.opened_at = channel.moved_at = now_;
+  for (Seat& seat : channel.seats) seat.last_tag = seat.highest_confirmed = 0;
+  proto::write_channel_open(output_.buffer(), channel.number);
+  select_confirms(channel);
+}
+
+void Sender::select_confirms(Channel& channel) {
+  proto::write_confirm_select(output_.buffer(), channel.number);
   channel.selected_at_tags.push_back(channel.last_tag);
 }
 
-void Sender::close(proto::Channel number) {
-  at(number).state = Channel::State::kClosing;
-  proto::Close{}.write(output_.buffer(), number);
+void Sender::close(Channel& channel) {
+  channel.state = Channel::State::kClosing;
+  proto::Close{}.write(output_.buffer(), channel.number);
 }
 
-void Sender::publish(proto::Channel number, Message message) {
-  Channel& channel = at(number);
-  require(channel.user && !channel.left && usable(number), "only a channel's user publishes on it");
-  if (channel.state == Channel::State::kClosed) open(number);
+void Sender::publish(Seat& seat, Message message) {
+  Channel& channel = seat.channel;
+  const proto::Channel number = channel.number;
+  require(!seat.left && seat.usable(now_), "a user publishes only in its turn");
+  if (channel.state == Channel::State::kClosed) open(channel);
   std::string& out = output_.buffer();
   const std::size_t start = out.size();
   try {
@@ -100,79 +116,70 @@ void Sender::publish(proto::Channel number, Message message) {
     proto::write_content(out, number, properties, message.body, tune_.frame_max);
   } catch (const proto::Malformed& error) {
     out.resize(start);
-    return channel.user->failed(message, {Failure::Kind::kUnreadable, std::string("cannot be sent: ") + error.what()});
+    return seat.user.failed(message, {Failure::Kind::kUnreadable, std::string("cannot be sent: ") + error.what()});
   }
   std::string().swap(message.body);
   std::string().swap(message.properties);
   last_published_ = number;
   if (channel.sent.empty()) note_movement(channel);
-  channel.sent.emplace_hint(channel.sent.end(), ++channel.last_tag, Sent{std::move(message), now_});
-  if (now_ < wary_until_) select_confirms(number);
-}
-
-bool Sender::usable(proto::Channel number) const {
-  const Channel& channel = at(number);
-  if (channel.state == Channel::State::kClosing) return false;
-  return !channel.nacked || channel.sent.empty() || now_ - channel.opened_at < kKeepNackingChannelMs;
-}
-
-bool Sender::within_credit(proto::Channel number) const {
-  const Channel& channel = at(number);
-  if (channel.sent.size() < kHarmlessUnconfirmed || channel.last_tag - channel.sent.begin()->first < kCredit)
-    return true;
-  return channel.last_tag - std::next(channel.sent.begin(), kHarmlessUnconfirmed - 1)->first < kCredit;
-}
-
-bool Sender::waits_for_queues(proto::Channel number) const {
-  const Channel& channel = at(number);
-  return channel.silent && channel.routed_tag == channel.last_tag;
-}
-
-bool Sender::overtaken(proto::Channel number) const {
-  const Channel& channel = at(number);
-  return !channel.sent.empty() && channel.sent.begin()->first < channel.highest_confirmed;
+  channel.sent.emplace_hint(channel.sent.end(), ++channel.last_tag, Channel::Sent{std::move(message), &seat, now_});
+  channel.published_at = now_;
+  channel.quiet_ticks = 0;
+  seat.last_tag = channel.last_tag;
+  ++seat.unconfirmed;
+  if (now_ < wary_until_ || channel.common) select_confirms(channel);
 }
 
 std::size_t Sender::open_channels() const {
   return std::ranges::count(channels_, Channel::State::kOpen, &Channel::state);
 }
 
-bool Sender::all_stuck() const {
-  return !idle() && std::ranges::all_of(channels_, [&](const Channel& channel) {
-    return !channel.user || (!channel.sent.empty() && now_ - channel.moved_at >= kStuckMs);
-  });
+bool Sender::has_reserve() const {
+  return std::ranges::any_of(channels_, [](const Channel& channel) { return channel.common && channel.harmless(); });
+}
+
+bool Sender::hopeless() const {
+  return !idle() &&
+         std::ranges::all_of(channels_, [&](const Channel& one) { return one.seats.empty() || one.hopeless(now_); });
 }
 
 void Sender::note_movement(Channel& channel) {
   channel.moved_at = now_;
+  channel.quiet_ticks = 0;
   silent_ -= std::exchange(channel.silent, false);
 }
 
 void Sender::tick(Millis now) {
   now_ = now;
-  for (std::size_t i = 0; i < channels_.size(); ++i) {
-    const auto number = static_cast<proto::Channel>(i + 1);
-    Channel& channel = channels_[i];
-    if (channel.sent.empty()) {
-      const bool unused = !channel.user && number != free_.back() && now - channel.moved_at >= kKeepIdleChannelMs;
-      if (unused && channel.state == Channel::State::kOpen) close(number);
-      continue;
-    }
-    if (const Millis since = channel.sent.begin()->second.at; now - since >= kStuckMs) channel.user->still_stuck(since);
-    if (now - channel.moved_at < kSilentMs) continue;
-    silent_ += !std::exchange(channel.silent, true);
-    if (channel.selected_at_tags.empty() && channel.routed_tag < channel.last_tag) select_confirms(number);
+  for (Channel& channel : channels_) tick(channel);
+}
+
+void Sender::tick(Channel& channel) {
+  if (channel.sent.empty()) {
+    const bool unused = channel.seats.empty() && &channel != free_.back();
+    if (unused && now_ - channel.moved_at >= kKeepIdleChannelMs && channel.state == Channel::State::kOpen)
+      close(channel);
+    return;
   }
+  for (const auto& [tag, sent] : channel.sent) {
+    if (now_ - sent.at < kStuckMs) break;
+    sent.seat->user.still_stuck(sent.at);
+    if (channel.seats.size() == 1) break;
+  }
+  if (now_ - channel.moved_at < kSilentMs) return;
+  silent_ += !std::exchange(channel.silent, true);
+  channel.quiet_ticks += now_ - channel.published_at >= kSilentMs;
+  if (channel.selected_at_tags.empty() && !channel.all_routed()) select_confirms(channel);
 }
 
 void Sender::wake_users() {
   for (std::size_t i = 0; i < channels_.size(); ++i)
-    if (User* user = channels_[(last_published_ + i) % channels_.size()].user) user->channel_changed();
+    for (Seat& seat : channels_[(last_published_ + i) % channels_.size()].seats) seat.user.channel_changed();
 }
 
 void Sender::on_frame(const proto::Frame& frame) {
   if (frame.channel > channels_.size()) return;
-  Channel& channel = at(frame.channel);
+  Channel& channel = channels_[frame.channel - 1U];
   if (frame.method == Method::kAck || frame.method == Method::kNack) {
     on_confirm(channel, proto::Confirm::read(frame));
   } else if (frame.method == Method::kReturn) {
@@ -184,7 +191,7 @@ void Sender::on_frame(const proto::Frame& frame) {
   } else if (frame.method == Method::kChannelOpenOk) {
     channel.state = Channel::State::kOpen;
   } else if (frame.method == Method::kConfirmSelectOk && !channel.selected_at_tags.empty()) {
-    channel.routed_tag = channel.selected_at_tags.front();
+    channel.routed_tag = std::max(channel.routed_tag, channel.selected_at_tags.front());
     channel.selected_at_tags.pop_front();
   } else if (frame.method == Method::kChannelClose) {
     proto::write_method(output_.buffer(), frame.channel, Method::kChannelCloseOk);
@@ -192,26 +199,28 @@ void Sender::on_frame(const proto::Frame& frame) {
   } else if (frame.method == Method::kChannelCloseOk) {
     channel.state = Channel::State::kClosed;
   }
-  if (channel.nacked && channel.sent.empty() && channel.state == Channel::State::kOpen) close(frame.channel);
-  if (channel.user) channel.user->channel_changed();
-  free_if_done(frame.channel);
+  if (channel.nacked && channel.sent.empty() && channel.state == Channel::State::kOpen) close(channel);
+  for (Seat& seat : channel.seats) seat.user.channel_changed();
+  drop_left_seats(channel);
 }
 
 void Sender::on_confirm(Channel& channel, const proto::Confirm& confirm) {
   note_movement(channel);
   channel.nacked |= !confirm.ok;
-  channel.highest_confirmed = std::max(channel.highest_confirmed, confirm.tag);
+  channel.routed_tag = std::max(channel.routed_tag, confirm.tag);
   const auto end = channel.sent.upper_bound(confirm.tag);
   for (auto entry = confirm.multiple ? channel.sent.begin() : channel.sent.lower_bound(confirm.tag); entry != end;
        entry = channel.sent.erase(entry)) {
-    const Sent& sent = entry->second;
+    const Channel::Sent& sent = entry->second;
+    Seat& seat = *sent.seat;
+    --seat.unconfirmed;
+    seat.highest_confirmed = std::max(seat.highest_confirmed, entry->first);
     if (sent.returned)
-      channel.user->failed(sent.message, *sent.returned);
+      seat.user.failed(sent.message, *sent.returned);
     else if (confirm.ok)
-      channel.user->delivered(sent.message);
+      seat.user.delivered(sent.message);
     else
-      channel.user->failed(sent.message,
-                           {Failure::Kind::kNacked, "nacked by the broker: a queue is full or unavailable"});
+      seat.user.failed(sent.message, {Failure::Kind::kNacked, "nacked by the broker: a queue is full or unavailable"});
   }
 }
 
@@ -227,11 +236,23 @@ void Sender::on_returned(Channel& channel, Bytes header) {
                            channel.return_text + ": unroutable, no queue is bound for its routing key"};
 }
 
-void Sender::on_close(Channel& channel, const proto::Close& close) {
+std::map<std::uint64_t, Channel::Sent> Sender::take_unconfirmed(Channel& channel) {
   note_movement(channel);
+  for (Seat& seat : channel.seats) seat.unconfirmed = 0;
+  return std::exchange(channel.sent, {});
+}
+
+// A message is refused as it is routed. If all had been, any may be the cause after all.
+void Sender::on_close(Channel& channel, const proto::Close& close) {
   if (channel.state != Channel::State::kClosing) channel.state = Channel::State::kClosed;
   login_doubt_ |= upstream::depends_on_login(close);
-  const auto unconfirmed = std::exchange(channel.sent, {});
+  auto unconfirmed = take_unconfirmed(channel);
+  while (!channel.all_routed() && !unconfirmed.empty() && unconfirmed.begin()->first <= channel.routed_tag) {
+    const auto routed = unconfirmed.extract(unconfirmed.begin());
+    const Channel::Sent& sent = routed.mapped();
+    const bool evicted = sent.seat->last_tag != channel.last_tag && now_ - sent.at > kSilentMs;
+    sent.seat->user.in_doubt(sent.message, evicted ? Doubt::kEvicted : Doubt::kLost);
+  }
   const auto exchange_of = [](const auto& entry) -> const std::string& {
     return entry.second.message.target_exchange();
   };
@@ -239,24 +260,40 @@ void Sender::on_close(Channel& channel, const proto::Close& close) {
       std::ranges::adjacent_find(unconfirmed, std::not_equal_to(), exchange_of) == unconfirmed.end();
   const bool all_refused = unconfirmed.size() == 1 || (one_exchange && refuses_exchange(close));
   for (const auto& [tag, sent] : unconfirmed)
-    all_refused ? channel.user->failed(sent.message, Failure::from(Failure::Kind::kRefused, close))
-                : channel.user->in_doubt(sent.message, true);
+    all_refused ? sent.seat->user.failed(sent.message, Failure::from(Failure::Kind::kRefused, close))
+                : sent.seat->user.in_doubt(sent.message, Doubt::kSuspect);
+}
+
+void Sender::evict(Channel& channel) {
+  for (const auto& [tag, sent] : take_unconfirmed(channel)) sent.seat->user.in_doubt(sent.message, Doubt::kEvicted);
+}
+
+bool Sender::evict_one_channel() {
+  Channel* least = nullptr;
+  for (Channel& channel : channels_)
+    if (!channel.sent.empty() && channel.all_routed() && (!least || channel.sent.size() < least->sent.size()))
+      least = &channel;
+  if (!least) return false;
+  evict(*least);
+  close(*least);
+  return true;
+}
+
+void Sender::evict_all() {
+  for (Channel& channel : channels_) evict(channel);
 }
 
 void Sender::connection_lost(const proto::Close& why) {
   // A message breaks a connection as it is routed. If all had been, any may be the cause after all.
-  const auto routed_tag = [](const Channel& channel) {
-    return std::max(channel.routed_tag, channel.highest_confirmed);
-  };
-  const bool all_routed = std::ranges::all_of(channels_, [&](const Channel& channel) {
-    return channel.sent.empty() || routed_tag(channel) == channel.last_tag;
-  });
+  const bool all_routed =
+      std::ranges::all_of(channels_, [](const Channel& one) { return one.sent.empty() || one.all_routed(); });
   for (Channel& channel : channels_) {
-    if (channel.user && !channel.left) channel.user->channel_lost();
-    for (const auto& [tag, sent] : std::exchange(channel.sent, {}))
-      upstream::blames_content(why) && (all_routed || tag > routed_tag(channel))
-          ? channel.user->failed(sent.message, Failure::from(Failure::Kind::kBrokeConnection, why))
-          : channel.user->in_doubt(sent.message, false);
+    for (Seat& seat : channel.seats)
+      if (!seat.left) seat.user.channel_lost();
+    for (const auto& [tag, sent] : take_unconfirmed(channel))
+      upstream::blames_content(why) && (all_routed || tag > channel.routed_tag)
+          ? sent.seat->user.failed(sent.message, Failure::from(Failure::Kind::kBrokeConnection, why))
+          : sent.seat->user.in_doubt(sent.message, Doubt::kLost);
   }
 }
 

@@ -42,7 +42,8 @@ void Vhost::tick(Millis now, bool needed) {
   pool_.tick(now, needed);
   std::erase_if(outboxes_, [](const auto& entry) { return entry.second.finished(); });
   for (auto& [destination, outbox] : outboxes_) tick(outbox);
-  if (!shared_.waiting[index(Role::kShared)].empty() && availability_.sends()) pool_.make_room();
+  if (!shared_.waiting[index(Role::kShared)].empty() && availability_.sends() && now - blocked_at_ > kSilentMs)
+    pool_.make_room();
   pool_changed();
 }
 
@@ -58,7 +59,7 @@ void Vhost::tick(Outbox& outbox) {
     if (!stuck) return fmt::format("exchange '{}' in vhost '{}' is no longer stuck", exchange, name_);
     return fmt::format(
         "exchange '{}' in vhost '{}' is stuck: a queue is not confirming, and {} released messages wait for it",
-        exchange, name_, outbox.unconfirmed());
+        exchange, name_, outbox.stuck_messages());
   });
 }
 
@@ -126,7 +127,7 @@ void Vhost::list_stuck(std::vector<Health::Stuck>& stuck) const {
   if (availability_.blocked) return;
   for (const auto& [destination, outbox] : outboxes_)
     if (outbox.state() == Outbox::State::kStuck)
-      stuck.push_back({destination.lane, static_cast<std::int64_t>(outbox.unconfirmed()), outbox.stuck_ms()});
+      stuck.push_back({destination.lane, static_cast<std::int64_t>(outbox.stuck_messages()), outbox.stuck_ms()});
 }
 
 bool Vhost::idle() const {

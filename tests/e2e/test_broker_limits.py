@@ -5,8 +5,9 @@ import time
 import pytest
 
 from support import held, wait_until
-from support.amqp import HOUR_MS, declare_queue, depth, publish, receive_one, refused
-from support.broker import GUEST
+from support.amqp import HOUR_MS, declare_queue, depth, publish, receive, receive_one, refused
+from support.broker import GUEST, User
+from support.lines import fill, line
 
 
 def own_connections(relay):
@@ -55,6 +56,39 @@ def test_check_does_not_take_a_connection_limit_for_a_missing_right(make_tarry, 
     assert result.returncode == 1
     output = result.stdout + result.stderr
     assert "connection limit" in output and "not in this vhost" not in output
+
+
+@pytest.mark.parametrize("limit, exchanges, kind, most_repeats, most_late_s", [
+    ("channel_max", 20, "classic", 0, 10),
+    # What is unconfirmed when a user's limit is learnt is repeated, and so is what is on a channel that is closed.
+    pytest.param("user", 60, "classic", 6 * 128 + 3 * 60, 1, marks=pytest.mark.long),
+    pytest.param("channel_max", 14, "quorum", 14 * 128, 1, marks=pytest.mark.long),
+])
+def test_more_stuck_exchanges_than_channels_hold_up_no_other(start_broker, start_tarry, vhost, open_channel, limit,
+                                                             exchanges, kind, most_repeats, most_late_s):
+    broker = start_broker({"channel_max": 3} if limit == "channel_max" else {})
+    account = User("limited", "secret")
+    broker.add_user(account)
+    broker.permit(account, vhost)
+    if limit == "user":
+        broker.api("PUT", "user-limits", account.name, "max-channels", value=6)
+    tarry, direct = start_tarry(account=account, upstream=broker), open_channel(broker)
+    declare_queue(direct)
+    declare_queue(direct, "stuck", arguments={"x-queue-type": kind})
+    tarry.cli("pause")
+    for number in range(exchanges):
+        direct.exchange_declare(f"e{number}", "fanout")
+        direct.queue_bind("stuck", f"e{number}")
+    fill(tarry, [line(vhost, 0, exchange=f"e{number}") for number in range(exchanges) for _ in range(150)])
+    with broker.stuck(vhost, "stuck"):
+        fill(tarry, [line(vhost, 1 + number / 100, body=str(time.time() + 1 + number / 100)) for number in range(300)])
+        tarry.cli("resume")
+        late_s = max(delivery.at - float(delivery.body) for delivery in receive(direct, count=300))
+    held.wait_empty(tarry)
+    wait_until(lambda: depth(direct, "stuck") >= exchanges * 150, what="all that was stuck")
+    repeats = depth(direct, "stuck") - exchanges * 150
+    print(f"the healthy exchange was {late_s:.3f} s late at worst, and {repeats} messages were repeated")
+    assert late_s < most_late_s and repeats <= most_repeats
 
 
 @pytest.mark.long

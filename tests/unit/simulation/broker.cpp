@@ -18,6 +18,7 @@ BrokerConnection::BrokerConnection(Broker& broker, std::shared_ptr<Pipe> pipe)
 // Whether it reads and does nothing for now.
 bool BrokerConnection::held_up() {
   if (std::exchange(crashing_, false)) force_close(Reply::kInternalError);
+  if (std::exchange(over_limit_, false)) force_close(Reply::kNotAllowed, "number of channels opened for user");
   if (blocked_ && !broker_.alarm) {
     blocked_ = false;
     if (own_) proto::write_method(pipe_->to_tarry, 0, kUnblocked);
@@ -64,11 +65,12 @@ void BrokerConnection::on_connection_method(const proto::Frame& frame) {
     return;
   } else if (frame.method == kStartOk) {
     own_ = proto::StartOk::read(frame.payload).response.find(kOwnUser) == 1;
-    broker_.tune.write(out, kTune);
+    if (own_) tune_.channel_max = std::min(tune_.channel_max, broker_.own_channel_max);
+    tune_.write(out, kTune);
   } else if (frame.method == kTuneOk) {
-    tune_ = proto::Tune::read(frame.payload);
-    expect(tune_.channel_max > 0 && tune_.channel_max <= broker_.tune.channel_max &&
-               tune_.frame_max >= proto::kMinFrameMax && tune_.frame_max <= broker_.tune.frame_max,
+    const proto::Tune offered = std::exchange(tune_, proto::Tune::read(frame.payload));
+    expect(tune_.channel_max > 0 && tune_.channel_max <= offered.channel_max &&
+               tune_.frame_max >= proto::kMinFrameMax && tune_.frame_max <= offered.frame_max,
            "tune-ok is beyond the broker's limits");
   } else {
     expect(frame.method == kOpen || frame.method == kUpdateSecret, "an unknown method on channel 0");
@@ -76,12 +78,12 @@ void BrokerConnection::on_connection_method(const proto::Frame& frame) {
   }
 }
 
-void BrokerConnection::force_close(Reply code) {
+void BrokerConnection::force_close(Reply code, proto::Bytes text) {
   if (pipe_->peer_gone || std::exchange(closing_, true)) return;
   channels_.clear();
   blocked_ = false;
   give_back();
-  proto::Close::because(code, "the broker ends the connection").write(pipe_->to_tarry, 0);
+  proto::Close::because(code, text).write(pipe_->to_tarry, 0);
 }
 
 void BrokerConnection::work() {
@@ -105,8 +107,13 @@ void BrokerConnection::finish_work() {
 }
 
 bool BrokerConnection::can_run(const Channel& channel) {
-  if (channel.commands.empty() || crashing_ || blocked_ || channel.beyond_credit >= kCreditLeft) return false;
-  blocked_ = broker_.alarm && channel.commands.front().method == kPublish;
+  if (channel.commands.empty() || crashing_ || over_limit_ || blocked_ || channel.beyond_credit >= kCreditLeft)
+    return false;
+  const Command& next = channel.commands.front();
+  if (next.method != kPublish) return true;
+  if (broker_.leaderless && broker_.stuck.contains(std::string(proto::Publish::read(next.arguments).exchange)))
+    return false;
+  blocked_ = broker_.alarm;
   if (blocked_ && own_)
     proto::write_method(pipe_->to_tarry, 0, kBlocked,
                         [](proto::Writer& writer) { writer.short_text("low on memory"); });
@@ -120,7 +127,10 @@ void BrokerConnection::run_next(Channel& channel) {
          "a second channel.open, or a method on a closed channel", static_cast<std::uint64_t>(command.method));
   if (command.method == kChannelOpen) {
     const auto is_open = [](const auto& entry) { return entry.second.state != State::kClosed; };
-    expect(std::ranges::count_if(channels_, is_open) < tune_.channel_max, "more channels than channel_max");
+    const auto open = std::ranges::count_if(channels_, is_open);
+    expect(open < tune_.channel_max, "more channels than channel_max");
+    over_limit_ = own_ && open >= broker_.own_channel_limit;
+    if (over_limit_) return;
     channel.state = State::kOpen;
     proto::write_method(channel.out, channel.number, kChannelOpenOk);
   } else if (command.method == kChannelClose) {

@@ -31,7 +31,11 @@ struct Broker {
   bool fickle = false;          // it refuses, returns, nacks and crashes on some of what tarry releases
   bool alarm = false;           // it stops reading each connection that publishes
   std::set<std::string> stuck;  // exchanges whose queue confirms nothing that tarry releases
-  std::uint64_t jobs = 0;       // delivered to consumers; a job's number is its delivery tag
+  bool leaderless = false;      // a publish to one of those holds up its whole channel, as at a quorum queue
+  // For each connection of tarry's account. Like a user's limit, the second is not told beforehand.
+  proto::Channel own_channel_max = 2047;
+  std::ptrdiff_t own_channel_limit = PTRDIFF_MAX;
+  std::uint64_t jobs = 0;  // delivered to consumers; a job's number is its delivery tag
   std::deque<std::string> queue;
   std::size_t given_back = 0;  // to that queue
 };
@@ -46,7 +50,8 @@ class BrokerConnection {
   void work();
   // Until it has answered all that it has read.
   void finish_work();
-  void force_close(proto::Reply code = proto::Reply::kConnectionForced);
+  void force_close(proto::Reply code = proto::Reply::kConnectionForced,
+                   proto::Bytes text = "the broker ends the connection");
   Pipe& pipe() { return *pipe_; }
 
  private:
@@ -88,7 +93,7 @@ class BrokerConnection {
   std::shared_ptr<Pipe> pipe_;
   proto::Tune tune_ = broker_.tune;
   std::map<proto::Channel, Channel> channels_;
-  bool own_ = false, closing_ = false, crashing_ = false, blocked_ = false;
+  bool own_ = false, closing_ = false, crashing_ = false, over_limit_ = false, blocked_ = false;
   struct {
     std::optional<std::string> consumer;  // the newest, which alone is served
     std::uint16_t prefetch = 0;

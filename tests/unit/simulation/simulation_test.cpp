@@ -16,7 +16,11 @@ config::Settings settings() {
 
 class Simulation {
  public:
-  Simulation(std::uint64_t seed, Totals& totals) : dice_(seed), faults_(seed % 3 != 0), totals_(totals) { start(); }
+  Simulation(std::uint64_t seed, Totals& totals) : dice_(seed), faults_(seed % 3 != 0), totals_(totals) {
+    // Every other seed with faults leaves release too few channels.
+    if (seed % 3 == 2) world_.broker.own_channel_limit = 2 + static_cast<std::ptrdiff_t>(seed % 2);
+    start();
+  }
 
   void run() {
     Broker& broker = world_.broker;
