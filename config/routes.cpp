@@ -24,14 +24,14 @@ void forbid(const Node& map, std::initializer_list<std::string_view> keys, const
 void read_inlet(const Node& node, Route& route) {
   const Node& inlet = *node.find("inlet");
   forbid(node, {"from_queue"}, "it cannot go with inlet, which has a queue of its own");
-  forbid(node, {"delay_from"}, "it cannot go with inlet, in whose queue the message would expire");
   if (!route.match.exchange) inlet.fail("it needs one exchange, as in match: {vhost: /, exchange: retry}");
   forbid(*node.find("match"), {"routing_key"},
          "an inlet takes all keys; give these keys a route of their own, before this one");
   const std::string& exchange = *route.match.exchange;
   if (exchange.empty() || exchange.starts_with("amq."))
     inlet.fail("the broker's own exchanges can have none, since it lets nobody else use their names");
-  if (inlet_of(exchange).size() > 255) inlet.fail("the exchange's name is too long to have .tarry added");
+  if (expired_queue_of(inlet_of(exchange)).size() > 255)
+    inlet.fail("the exchange's name is too long to have .tarry.expired added");
   if (!route.match.vhost) route.match.vhost = "/";
 }
 

@@ -50,6 +50,8 @@ struct Match {
 
 // The name of the exchange, and of the queue, that take what reaches this exchange inside the broker.
 inline std::string inlet_of(std::string_view exchange) { return std::string(exchange) + ".tarry"; }
+// The queue that keeps what has expired in that inlet.
+inline std::string expired_queue_of(std::string_view inlet) { return std::string(inlet) + ".expired"; }
 
 struct Route {
   // Unique. One that the file does not name is named after its match or queue, so that reordering changes nothing.

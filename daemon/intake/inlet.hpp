@@ -1,5 +1,8 @@
-// An inlet's exchange, queue and binding, on the connection that reads it. They are declared again and again, in case
+// An inlet's exchange, queues and bindings, on the connection that reads it. They are declared again and again, in case
 // someone deletes one.
+//
+// A message's own expiration must not run out before its delay has. The broker cannot be told to ignore it, so what
+// expires in the inlet's queue is dead-lettered into a second one, where it has none.
 #pragma once
 
 #include "daemon/net/output.hpp"
@@ -10,25 +13,35 @@ namespace tarry::intake {
 
 class Inlet {
  public:
-  static constexpr proto::Channel kChannel = 2;
-
   Inlet(net::Output& broker, std::string name, Millis now);
 
-  void on_frame(const proto::Frame& frame);
+  // Returns whether that is the end of the frame. The refusal of the inlet itself is left to the caller.
+  bool take(const proto::Frame& frame);
   void tick(Millis now);
 
+  const std::string& name() const { return name_; }
   bool declared() const { return declared_; }
-  // How many messages were in the queue when it was last declared.
-  std::int64_t waiting() const { return waiting_; }
+  // These two are as of the last declare.
+  std::int64_t waiting() const { return waiting_ + expired_; }
+  std::string queue_to_read() const;
 
  private:
   void declare();
+  void declare_second_queue();
+  void finish_declares();
 
   net::Output& broker_;
   std::string name_;
   Millis now_, declared_at_ = 0;
-  bool declared_ = false, declaring_ = false;
-  std::int64_t waiting_ = 0;
+  bool declared_ = false, declaring_ = false, has_second_queue_ = true;
+  std::int64_t waiting_ = 0, expired_ = 0;
 };
+
+// A message as it was before it expired in an inlet's queue.
+struct Unexpired {
+  std::string exchange, routing_key, properties;
+};
+// Nothing unless it is such a message.
+std::optional<Unexpired> undo_expiry(proto::Bytes routing_key, proto::Bytes properties, proto::Bytes inlet);
 
 }  // namespace tarry::intake

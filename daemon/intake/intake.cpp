@@ -128,10 +128,10 @@ void address(store::Message& message, const Publish& publish, const config::Rout
 }
 
 // Released by hand, a message must reach no more than its route's `to`.
-std::string without_copies(Bytes encoded) {
+std::string as_parked(Bytes encoded, const store::Target& to) {
   try {
     proto::Properties properties(encoded);
-    const std::string table = released_headers(properties.headers(), {.drop_copies = true});
+    const std::string table = released_headers(properties.headers(), {.drop_copies = to != store::Target{}});
     properties.set(Property::kHeaders, table);
     return properties.encoded();
   } catch (const proto::Malformed&) {
@@ -192,6 +192,8 @@ Change decide_queued(const Publish& publish, const config::Route& route, const c
   };
   try {
     Draft draft(publish, route, settings, due_now(arrived_us));
+    if (publish.overtaken && (draft.headers().key || draft.headers().cancel))
+      throw BadHeader("it expired in the inlet's queue, so later publishes with its key may have overtaken it");
     if (draft.headers().cancel) {
       draft.cancel(change);
       return change;
@@ -204,7 +206,7 @@ Change decide_queued(const Publish& publish, const config::Route& route, const c
   } catch (const std::runtime_error& error) {
     change.kind = Change::Kind::kPut;
     message.key.clear();
-    message.properties = without_copies(publish.header.properties);
+    message.properties = as_parked(publish.header.properties, message.rules().to);
     park(error.what());
   }
   return change;

@@ -20,6 +20,7 @@ struct Publish {
   proto::Bytes vhost, exchange, routing_key;
   proto::ContentHeader header;
   bool to_delayed_exchange = false;
+  bool overtaken = false;  // later publishes may have been taken before it
 };
 
 struct Pass {

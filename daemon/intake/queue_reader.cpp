@@ -65,8 +65,7 @@ void QueueReader::on_up() {
 
 void QueueReader::on_frame(const proto::Frame& frame) {
   if (!reading_) return;
-  if (frame.channel == Inlet::kChannel && frame.method != Method::kChannelClose)
-    return reading_->inlet->on_frame(frame);
+  if (route_.inlet && reading_->inlet->take(frame)) return;
   progress_at_ = now_;
   switch (frame.method) {
     case Method::kConsumeOk:
@@ -109,14 +108,20 @@ void QueueReader::assemble(const proto::Frame& frame) {
   reading.unstored.push_back({reading.tag, std::move(change)});
 }
 
-store::Change QueueReader::decide(const proto::ContentHeader& header) const {
-  const Reading& reading = *reading_;
+store::Change QueueReader::decide(proto::ContentHeader header) {
+  Reading& reading = *reading_;
   const Rules& rules = surroundings_.rules;
   const proto::Bytes vhost = route_.match.vhost ? proto::Bytes(*route_.match.vhost) : "/";
   if (!route_.inlet)
     return decide_queued({vhost, reading.exchange, reading.routing_key, header}, route_, rules.settings,
                          surroundings_.store_clock());
-  const Publish publish{vhost, *route_.match.exchange, reading.routing_key, header, true};
+  const auto unexpired = undo_expiry(reading.routing_key, header.properties, reading.inlet->name());
+  if (unexpired) {
+    reading.exchange = unexpired->exchange;
+    reading.routing_key = unexpired->routing_key;
+    header.properties = unexpired->properties;
+  }
+  const Publish publish{vhost, *route_.match.exchange, reading.routing_key, header, true, unexpired.has_value()};
   const config::Route* route =
       stopping_ ? nullptr : rules.router.find(vhost, publish.exchange, publish.routing_key, true);
   return decide_queued(publish, route ? *route : route_, rules.settings, reading.arrivals->time_us(header.properties));
@@ -144,6 +149,7 @@ void QueueReader::advance() {
 
 void QueueReader::prepare_inlet() {
   has_declared_inlet_ = true;
+  reading_->subscription.change_queue(reading_->inlet->queue_to_read());
   if (reading_->inlet->waiting() > 0) reading_->arrivals->prepare();
   reading_->started |= !reading_->arrivals->testing();
 }

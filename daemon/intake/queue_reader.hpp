@@ -69,7 +69,7 @@ class QueueReader : upstream::Link::Owner {
   void on_quiet() override;
   void on_down(const proto::Close& why) override;
   void assemble(const proto::Frame& frame);
-  store::Change decide(const proto::ContentHeader& header) const;
+  store::Change decide(proto::ContentHeader header);
   void prepare_inlet();
   void pass_over(std::uint64_t tag);
   void advance();

@@ -42,12 +42,16 @@ void Subscription::on_cancel_ok() {
 
 void Subscription::steer(bool wanted, Millis now) {
   const std::uint16_t prefetch = wanted ? fitting_prefetch_ : 0;
-  if (prefetch != prefetch_ && !cancelling_ && deliveries_have_ceased(now)) replace_consumer(prefetch, now);
+  if (!consumer_fits(prefetch) && !cancelling_ && deliveries_have_ceased(now)) replace_consumer(prefetch, now);
   // An ack brings more deliveries, and a quorum queue takes back those that cross a cancel. So acks wait for it.
-  if (prefetch != prefetch_ || cancelling_ || acked_ == stored_) return;
+  if (!consumer_fits(prefetch) || cancelling_ || acked_ == stored_) return;
   acked_ = stored_;
   proto::Confirm{acked_, true, true}.write(broker_.buffer(), kChannel);
   credited_at_ = now;
+}
+
+bool Subscription::consumer_fits(std::uint16_t prefetch) const {
+  return prefetch == prefetch_ && (prefetch == 0 || consumed_queue_ == queue_);
 }
 
 bool Subscription::deliveries_have_ceased(Millis now) const {
@@ -61,6 +65,7 @@ void Subscription::replace_consumer(std::uint16_t prefetch, Millis now) {
   if (prefetch > 0) {
     proto::write_qos(broker_.buffer(), kChannel, prefetch);
     proto::write_consume(broker_.buffer(), kChannel, queue_, false, std::to_string(++consumers_));
+    consumed_queue_ = queue_;
     credited_at_ = now;
   }
   cancelling_ = std::exchange(prefetch_, prefetch) > 0;

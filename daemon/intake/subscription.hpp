@@ -18,17 +18,19 @@ class Subscription {
   void on_delivered(std::uint64_t tag, bool redelivered, const proto::ContentHeader& header, Millis now);
   void on_stored(std::uint64_t last_tag) { stored_ = last_tag; }
   void on_cancel_ok();
+  void change_queue(std::string queue) { queue_ = std::move(queue); }
   // Acks what is stored, and starts, ends or replaces the consumer as needed.
   void steer(bool wanted, Millis now);
   // Closes the channel if there is no consumer and all is acked. The broker answers once it has taken the acks.
   void close_if_drained();
 
  private:
+  bool consumer_fits(std::uint16_t prefetch) const;
   bool deliveries_have_ceased(Millis now) const;
   void replace_consumer(std::uint16_t prefetch, Millis now);
 
   net::Output& broker_;
-  std::string queue_;
+  std::string queue_, consumed_queue_;
   std::uint64_t delivered_ = 0, stored_ = 0, acked_ = 0;  // delivery tags
   std::uint64_t consumers_ = 0;                           // how many there have been, which names the latest
   std::uint64_t delivered_to_earlier_ = 0;                // the last tag of the consumers before it

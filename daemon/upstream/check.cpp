@@ -125,11 +125,14 @@ class Visit : Link::Owner {
   // Both rights are checked before anything else, and neither question can reach the inlet's queue.
   void try_inlet(const std::string& inlet) {
     try_exchange(inlet, "", true);
-    if (!rights::can_ask_type(plan_.vhost, inlet)) return;
-    prober_->ask({Question::Kind::kType, inlet}, [this, inlet](const Verdict& verdict) {
-      if (verdict && verdict->code == Reply::kAccessRefused)
-        note(false, "needs configure permission on the inlet '" + inlet + "': " + verdict->text);
-    });
+    for (const std::string& name : {inlet, config::expired_queue_of(inlet)}) {
+      if (!rights::can_ask_type(plan_.vhost, name)) continue;
+      prober_->ask({Question::Kind::kType, name}, [this, name, needed = name == inlet](const Verdict& verdict) {
+        if (verdict && verdict->code == Reply::kAccessRefused)
+          note(!needed,
+               "needs configure permission on '" + name + (needed ? "'" : "', if messages have an expiration"));
+      });
+    }
   }
 
   // The broker checks the right and the queue before the arguments. So a consume with a bad argument gets its verdict

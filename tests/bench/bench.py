@@ -25,7 +25,7 @@ def plot(points, file):
 def main(stack):
     points = []
     known = {"headline": suites.headline, "shapes": suites.shapes, "crowded": suites.crowded, "churn": suites.churn,
-             "backlog": lambda rig: suites.backlog(rig, points)}
+             "inlet": suites.inlet, "backlog": lambda rig: suites.backlog(rig, points)}
     parser = argparse.ArgumentParser("scripts/bench")
     parser.add_argument("suites", nargs="*", choices=known, default="headline")
     parser.add_argument("--upstream")

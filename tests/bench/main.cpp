@@ -14,7 +14,8 @@ int main(int argc, char** argv) try {
   app.add_option("--vhost", load.vhost);
   app.add_option("--ca", load.ca, "For amqps://");
   app.add_option("--name", load.name, "Of the queue, and the start of the exchanges' names");
-  app.add_option("--via", load.via, "delayed (x-delay), ttl (expiration and dead-letter) or plain");
+  app.add_option("--via", load.via,
+                 "delayed (x-delay), inlet (the same, to NAME.0.tarry), ttl (expiration and dead-letter) or plain");
   app.add_option("--queue", load.queue, "The queue's type");
   app.add_option("--keys", load.keys, "none, put (a random key each) or cancel (those of the same seed)");
   app.add_option("--count", load.count);

@@ -104,6 +104,23 @@ def features(rig):
     yield rate("100 routes: accept", statistics.median(rates[routes]), statistics.median(rates[""]), "x none")
 
 
+def inlet(rig):
+    """Beside a quorum queue with a consumer, since an inlet is one."""
+    quorum = rig.direct(queue="quorum")["deliver_per_s"]
+    through = {"via": "inlet", "name": "tarry-bench-inlet"}
+    with rig.fresh(f"routes: [{{match: {{vhost: '{rig.vhost}', exchange: tarry-bench-inlet.0}}, inlet: true}}]"):
+        while rig.metric("inlet_down"):
+            time.sleep(0.1)
+        yield late("Lateness at 1,000/s", rig.direct(**{**STEADY, "count": 10_000, "rate": 1000}, **through))
+        yield rate("End to end", rig.direct(min_ms=1, max_ms=100, **through)["deliver_per_s"], quorum, "x quorum")
+        started = time.monotonic()
+        count = round(200_000 * rig.scale)
+        rig.load(rig.broker, count=200_000, **FAR, **through)
+        while rig.metric("pending_messages") < count:
+            time.sleep(0.05)
+        yield rate("From the publisher into the store", count / (time.monotonic() - started), quorum, "x quorum")
+
+
 def bystanders(rig, name, seconds):
     light = {"count": 500 * seconds, "rate": 500}
     loads = [rig.begin(rig.tarry, rig.broker, min_ms=100, max_ms=500, **light),

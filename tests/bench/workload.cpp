@@ -1,5 +1,6 @@
 #include "tests/bench/workload.hpp"
 
+#include "config/settings.hpp"
 #include "proto/content.hpp"
 #include "proto/table.hpp"
 #include "store/record.hpp"
@@ -40,22 +41,14 @@ void Script::write_set_up(std::string& out) const {
   }
   for (std::int64_t number = 0; number < workload_.exchanges; ++number) {
     write_declare(out, number);
-    proto::write_method(out, kChannel, Method::kQueueBind, [&](Writer& bind) {
-      bind.u16(0)
-          .short_text(first_queue())
-          .short_text(exchange(number))
-          .short_text(workload_.topic ? "k.*" : "k")
-          .u8(0)
-          .u32(0);
-    });
+    proto::Bind{Method::kQueueBind, first_queue(), exchange(number), workload_.topic ? "k.*" : "k"}.write(out,
+                                                                                                          kChannel);
   }
   proto::write_qos(out, kChannel, 0);
 }
 
 void Script::write_clean_up(std::string& out) const {
-  constexpr Method kQueueDelete{proto::method_number(50, 40)};
-  for (const std::string& queue : {workload_.name, first_queue()})
-    proto::write_method(out, kChannel, kQueueDelete, [&](Writer& writer) { writer.u16(0).short_text(queue).u8(0); });
+  for (const std::string& queue : {workload_.name, first_queue()}) proto::QueueDelete{queue}.write(out, kChannel);
   for (std::int64_t number = 0; number < workload_.exchanges; ++number)
     proto::ExchangeDelete{exchange(number)}.write(out, kChannel);
   proto::write_qos(out, kChannel, 0);
@@ -71,7 +64,7 @@ void Script::write_publish(std::string& out, std::int64_t number, std::int64_t e
   headers_.clear();
   Writer headers(headers_);
   if (workload_.via == "ttl") properties.set(Property::kExpiration, headers_ = std::to_string(delay_ms));
-  if (workload_.via == "delayed") {
+  if (workload_.via == "delayed" || workload_.via == "inlet") {
     proto::write_integer_field(headers, "x-delay", delay_ms);
     if (workload_.keys != "none")
       proto::write_text_field(headers, workload_.keys == "put" ? "x-delay-key" : "x-delay-cancel",
@@ -83,7 +76,8 @@ void Script::write_publish(std::string& out, std::int64_t number, std::int64_t e
   body_.replace(0, Stamp::kBytes, stamp);
 
   if (workload_.declare_each) write_declare(out, number);
-  proto::Publish{exchange(number), workload_.topic ? "k." + std::to_string(number) : "k"}.write(out, kChannel);
+  const std::string to = workload_.via == "inlet" ? config::inlet_of(exchange(number)) : exchange(number);
+  proto::Publish{to, workload_.topic ? "k." + std::to_string(number) : "k"}.write(out, kChannel);
   proto::write_content(out, kChannel, properties, body_, frame_max);
 }
 

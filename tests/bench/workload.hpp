@@ -13,7 +13,7 @@ inline constexpr proto::Channel kChannel = 1;
 struct Workload {
   std::string publish_to, consume_from;  // URLs; no consumer if the second is empty
   std::string vhost = "/", ca, name = "tarry-bench";
-  std::string via = "delayed";  // or ttl, or plain
+  std::string via = "delayed";  // or inlet, ttl or plain
   std::string queue = "classic";
   std::string keys = "none";  // or put, or cancel; the same seed gives the same keys
   std::int64_t count = 100'000, size = 256, connections = 1, window = 1000, rate = 0;

@@ -1,5 +1,6 @@
 """What reaches an inlet by other ways than AMQP 0-9-1, and the broker's stamps. Each test needs a broker of its own."""
 
+import os
 import time
 from datetime import datetime
 
@@ -22,7 +23,7 @@ def test_a_shovel_mqtt_stomp_and_amqp_1_0(start_broker, start_tarry, open_channe
                            "stomp.listeners.tcp.1": f"127.0.0.1:{stomp_port}"},
                           ["rabbitmq_mqtt", "rabbitmq_stomp", "rabbitmq_shovel", "rabbitmq_amqp1_0"])
     wait_until(lambda: listening(mqtt_port) and listening(stomp_port))
-    version_4 = broker.version >= (4,)
+    version_4 = bool(os.environ.get("TARRY_TEST_RABBITMQ"))
     direct = open_channel(broker)
     declare_retry(direct)
     channel = open_channel(wait_inlet(start_tarry(with_inlet(vhost, delay="400ms"), upstream=broker)))

@@ -80,6 +80,26 @@ def test_nothing_is_lost_while_tarry_is_down_and_a_copied_stamp_makes_nothing_ea
     assert_held(deliveries[0], started, 1000)
 
 
+def test_a_messages_expiration_does_not_run_out_in_the_inlet(start_tarry, direct, vhost):
+    direct.exchange_declare("retry")
+    for queue in "q", "copy":
+        declare_queue(direct, queue, "retry")
+    tarry = wait_inlet(start_tarry(with_inlet(vhost)))
+    tarry.stop()
+    publish(direct, INLET, "q", b"keyed", 300, {"x-delay-key": "k"}, expiration="50")
+    publish(direct, INLET, "q", b"expired", HOUR_MS, {"CC": ["copy"]}, expiration="3000")
+    wait_until(lambda: depth(direct, INLET + ".expired") == 2)
+    publish(direct, INLET, "q", b"fresh", 300)
+    tarry.start()
+    assert receive_one(direct).body == b"fresh"
+    assert "overtaken" in tarry.messages("--state", "parked")[0]["last_error"]
+    tarry.cli("release", "--state", "pending")
+    for queue in "copy", "q":
+        delivery = receive_one(direct, queue)
+        assert (delivery.body, delivery.method.routing_key, delivery.properties.expiration) == (b"expired", "q", "3000")
+        assert set(delivery.headers) - {"x-delivery-count"} == {"CC", "x-delay", "x-delay-id"}
+
+
 def test_bindings_and_alternate_exchanges_are_pointed_at_the_inlet(start_tarry, open_channel, direct, vhost):
     declare_retry(direct)
     direct.exchange_declare("events")
@@ -128,7 +148,8 @@ def test_a_deleted_inlet_comes_back(start_tarry, direct, broker, vhost, part):
     declare_retry(direct)
     wait_inlet(start_tarry(with_inlet(vhost)))
     getattr(direct, f"{part}_delete")(INLET)
-    wait_until(lambda: any(binding["source"] == INLET for binding in broker.api("GET", "bindings", vhost)))
+    wait_until(lambda: (INLET, INLET) in [(binding["source"], binding["destination"])
+                                          for binding in broker.api("GET", "bindings", vhost)])
     assert_round_trip(direct, direct, INLET)
 
 
@@ -144,6 +165,7 @@ def test_an_inlet_that_cannot_be_declared_shows_and_nothing_is_pointed_at_it(sta
     broker.permit(account, vhost, configure=r"^retry\.tarry$", write=r"^retry(\.tarry)?$", read=r"^retry\.tarry$")
     tarry.cli("check", "--upstream-too")
     declare_queue(open_channel(tarry), "work", arguments=TO_RETRY)
+    tarry.wait_log(r"can expire in the inlet.*retry\.tarry\.expired")
 
 
 def test_the_brokers_refusal_of_a_pointer_at_the_inlet_names_the_cure(start_tarry, open_channel, direct, make_user,
