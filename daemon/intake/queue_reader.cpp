@@ -56,7 +56,7 @@ void QueueReader::stop() {
 
 void QueueReader::on_up() {
   if (stopping_) return;
-  reading_ = std::make_shared<Reading>(Subscription(link_.wire(), *route_.queue()));
+  reading_ = std::make_shared<Reading>(Subscription(link_.wire(), *route_.queue(), !route_.inlet));
   reading_->started = !route_.inlet;
   if (!route_.inlet) return;
   reading_->inlet.emplace(link_.wire(), *route_.queue(), now_);

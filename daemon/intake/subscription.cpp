@@ -9,22 +9,24 @@ namespace {
 
 constexpr proto::Channel kChannel = 1;
 // All that is prefetched must be stored at a stop, or on a disk that has run low.
-constexpr std::uint64_t kPrefetchMessages = 256, kPrefetchBytes = 8 << 20;
+constexpr std::uint64_t kPrefetchMessages = 256, kPrefetchMessagesWithNoLimit = 2048, kPrefetchBytes = 8 << 20;
 constexpr Millis kWidenAfterMs = 1000;
 // By then a queue has used the credit that it was given, if it has the messages.
 constexpr Millis kCreditSpentMs = 300;
 
-std::uint16_t prefetch_for(bool redelivered, const proto::ContentHeader& header) {
-  // What a quorum queue has had back comes first, and is taken singly, so that the next crash spares the rest.
-  if (redelivered && header.properties.find("x-delivery-count") != proto::Bytes::npos) return 1;
-  const std::uint64_t fit = kPrefetchBytes / (header.body_size + header.properties.size() + 1);
-  return static_cast<std::uint16_t>(std::bit_floor(std::clamp<std::uint64_t>(fit, 1, kPrefetchMessages)));
-}
-
 }  // namespace
 
-Subscription::Subscription(net::Output& broker, std::string queue) : broker_(broker), queue_(std::move(queue)) {
+Subscription::Subscription(net::Output& broker, std::string queue, bool has_delivery_limit)
+    : broker_(broker), queue_(std::move(queue)), has_delivery_limit_(has_delivery_limit) {
   proto::write_channel_open(broker_.buffer(), kChannel);
+}
+
+std::uint16_t Subscription::prefetch_for(bool redelivered, const proto::ContentHeader& header) const {
+  // What a quorum queue has had back comes first, and is taken singly, so that the next crash spares the rest.
+  if (has_delivery_limit_ && redelivered && header.properties.find("x-delivery-count") != proto::Bytes::npos) return 1;
+  const std::uint64_t fit = kPrefetchBytes / (header.body_size + header.properties.size() + 1);
+  const std::uint64_t most = has_delivery_limit_ ? kPrefetchMessages : kPrefetchMessagesWithNoLimit;
+  return static_cast<std::uint16_t>(std::bit_floor(std::clamp<std::uint64_t>(fit, 1, most)));
 }
 
 void Subscription::on_delivered(std::uint64_t tag, bool redelivered, const proto::ContentHeader& header, Millis now) {

@@ -13,7 +13,7 @@ namespace tarry::intake {
 class Subscription {
  public:
   // Opens the channel, and consumes nothing yet.
-  Subscription(net::Output& broker, std::string queue);
+  Subscription(net::Output& broker, std::string queue, bool has_delivery_limit);
 
   void on_delivered(std::uint64_t tag, bool redelivered, const proto::ContentHeader& header, Millis now);
   void on_stored(std::uint64_t last_tag) { stored_ = last_tag; }
@@ -26,11 +26,13 @@ class Subscription {
 
  private:
   bool consumer_fits(std::uint16_t prefetch) const;
+  std::uint16_t prefetch_for(bool redelivered, const proto::ContentHeader& header) const;
   bool deliveries_have_ceased(Millis now) const;
   void replace_consumer(std::uint16_t prefetch, Millis now);
 
   net::Output& broker_;
   std::string queue_, consumed_queue_;
+  bool has_delivery_limit_;                               // or may have one
   std::uint64_t delivered_ = 0, stored_ = 0, acked_ = 0;  // delivery tags
   std::uint64_t consumers_ = 0;                           // how many there have been, which names the latest
   std::uint64_t delivered_to_earlier_ = 0;                // the last tag of the consumers before it

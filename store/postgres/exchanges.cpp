@@ -35,11 +35,12 @@ ExchangeNews sync_exchanges(Session& session, std::span<const DelayedExchange> c
                  news.changed.push_back(
                      {std::string(row.bytes()), std::string(row.bytes()), std::string(row.bytes()), row.number()});
                });
-  if (!changes.empty())
+  const bool asks_for_peers = !changes.empty() || known_version == 0;
+  if (asks_for_peers)
     session.send("SELECT FROM tarry_sidecars WHERE owner <> $1 AND NOT tarry_is_gone(owner) LIMIT 1", {session.owner()},
                  [&](Row) { news.has_peers = true; });
   session.wait();
-  if (changes.empty()) news.has_peers = !news.changed.empty();  // whoever wrote them
+  if (!asks_for_peers) news.has_peers = !news.changed.empty();  // whoever wrote them
   return news;
 }
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from support import wait_until
 from support.amqp import bodies, collect, declare_delayed, declare_queue, depth, publish, receive, receive_one
+from support.inlets import INLET, declare_retry, wait_inlet, with_inlet
 from support.lines import fill, line
 from support.traffic import Traffic
 
@@ -40,6 +41,26 @@ def test_sidecars_that_start_at_once_share_one_store(make_tarry, open_channel, c
         assert len(sidecar.messages()) == 4
         sidecar.wait_metric("pending_messages", 4)
         assert "PostgreSQL:" not in sidecar.log
+
+
+def test_the_api_says_whether_other_sidecars_run(start_tarry, open_channel):
+    one = start_tarry()
+    declare_delayed(open_channel(one), "later")
+    assert not one.api("exchanges").json()["peers"]
+    start_tarry()
+    wait_until(lambda: one.api("exchanges").json()["peers"])
+
+
+def test_one_sidecar_at_a_time_reads_an_inlet_and_another_takes_over(start_tarry, direct, vhost):
+    declare_retry(direct)
+    sidecars = [wait_inlet(start_tarry(with_inlet(vhost))) for _ in range(2)]
+    for number in range(100):
+        publish(direct, INLET, "k", b"cancelled", HOUR, {"x-delay-key": number})
+        publish(direct, INLET, "k", headers={"x-delay-cancel": number})
+    wait_until(lambda: sum(sidecar.metric("cancelled_total") for sidecar in sidecars) == 100)
+    max(sidecars, key=lambda sidecar: sidecar.metric("cancelled_total")).stop()
+    publish(direct, INLET, "k", b"kept", 1)
+    assert receive_one(direct).body == b"kept"
 
 
 def test_keys_and_commands_work_from_any_sidecar(start_tarry, open_channel, direct):
