@@ -65,6 +65,7 @@ class CommandLine {
     add_daemon_verbs();
     add_message_verbs();
     add_transfer_verbs();
+    add_migrate_verb();
     for (CLI::App* verb : app_.get_subcommands({})) add_settings(verb);
     for (char** entry = environ; *entry; ++entry) {
       const std::string_view text = *entry;
@@ -144,6 +145,31 @@ class CommandLine {
         ->add_option("FILE", command_.argument, "Written with mode 0600")
         ->required();
     add("move-store", "Move a stopped SQLite store's messages into PostgreSQL", move_store);
+  }
+
+  void add_migrate_verb() {
+    MigrateFlags& flags = command_.migrate;
+    CLI::App* verb = add("migrate", "Plan or make the move from the delayed-message plugin", migrate_broker);
+    CLI::Option* management =
+        verb->add_option("--management", flags.management, "The broker's management API; may be given for each node")
+            ->type_name("URL");
+    const auto add_text = [&](const Flag& flag, std::string& value) {
+      return verb->add_option(flag.option(), value, flag.help)->type_name(flag.value)->needs(management);
+    };
+    add_text({"management_password_file", "FILE", "Holds the password, in place of the URL's"}, flags.password_file);
+    add_text({"management_ca", "FILE", "Trust this CA for https. Default: the system's"}, flags.ca);
+    add_text({"rabbitmqctl", "COMMAND", "Runs rabbitmqctl, to move the plugin's waiting messages"}, flags.rabbitmqctl);
+    CLI::Option* apply = verb->add_flag("--apply", flags.apply, "Carry the plan out")->needs(management);
+    verb->add_flag("--back", flags.back, "Return the topology to the plugin")->needs(management)->excludes(apply);
+    CLI::Option* convert = verb->add_option("--convert", flags.convert,
+                                            "Print a definitions file with its delayed exchanges made ordinary")
+                               ->type_name("FILE")
+                               ->excludes(management);
+    verb->add_flag("--inlets", flags.inlets, "With --convert: also point at inlets what points into them")
+        ->needs(convert);
+    verb->callback([&flags] {
+      if (flags.management.empty() && !flags.convert) throw CLI::RequiredError("--management or --convert");
+    });
   }
 
   CLI::App* add(const std::string& verb, const std::string& help, Action action) {

@@ -5,6 +5,13 @@
 
 namespace tarry::cli {
 
+struct MigrateFlags {
+  std::vector<std::string> management;  // URLs, of one node or of each
+  std::string password_file, ca, rabbitmqctl;
+  std::optional<std::string> convert;
+  bool apply = false, back = false, inlets = false;
+};
+
 struct Command {
   std::string verb;
   config::Settings settings;
@@ -15,6 +22,7 @@ struct Command {
   bool offline = false;
   bool upstream_too = false;
   std::vector<std::string> exchanges;  // for `check` to try
+  MigrateFlags migrate;
 };
 
 // check.cpp
@@ -37,5 +45,8 @@ int backup(const Command& command);
 
 // move.cpp
 int move_store(const Command& command);
+
+// migrate.cpp
+int migrate_broker(const Command& command);
 
 }  // namespace tarry::cli
