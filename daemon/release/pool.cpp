@@ -65,11 +65,7 @@ void Pool::Member::on_quiet() {
 
 void Pool::Member::on_down(const proto::Close& why) {
   const bool limited = upstream::is_channel_limit(why);
-  if (limited && sender_) {
-    // One less, since the broker may still count a channel that has just closed.
-    pool_.most_channels_ = std::max<std::size_t>(sender_->open_channels(), 2) - 1;
-    pool_.channels_limited_until_ = pool_.now_ + kAfterLimitMs;
-  }
+  if (limited && sender_) pool_.note_channel_limit();
   if (this == pool_.main_) {
     if (!pool_.down_ || pool_.down_->text != why.text)
       log::warn(fmt::format("no connection to the broker, vhost '{}': {}", pool_.vhost_, why.text));
@@ -95,6 +91,15 @@ Pool::Member& Pool::add(Role role) {
   Member& member = members_.emplace_back(*this, role);
   member.link_.tick(now_);
   return member;
+}
+
+void Pool::note_channel_limit() {
+  std::size_t open = 0;
+  for (const Member& member : members_)
+    if (member.is(Role::kShared) && member.sender_) open += member.sender_->open_channels();
+  // One less, since the broker may still count a channel that has just closed.
+  most_channels_ = std::max<std::size_t>(open, 2) - 1;
+  channels_limited_until_ = now_ + kAfterLimitMs;
 }
 
 bool Pool::may_take_more(Role role) const {

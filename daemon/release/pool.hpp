@@ -83,6 +83,7 @@ class Pool {
   std::optional<std::string> blocked();
 
  private:
+  void note_channel_limit();
   bool limited() const { return now_ < channels_limited_until_; }
   bool may_take_more(Role role) const;
   bool may_add(Role role) const;

@@ -118,5 +118,25 @@ TEST_CASE_FIXTURE(Release, "vhost: the log calls an exchange no longer stuck onl
   CHECK(logged("exchange 'a' in vhost '/' is no longer stuck"));
 }
 
+TEST_CASE_FIXTURE(Release, "vhost: a channel limit that another connection meets costs the shared ones one channel") {
+  broker.exchanges.insert("e");
+  broker.stuck = {"a"};
+  for (const char* exchange : {"a", "b", "c", "d", "e"}) send(exchange);
+  pass(100);
+  broker.own_channel_limit = 0;
+  send("a", 200);
+  pass(100);
+  REQUIRE(connections.size() == 2);
+  broker.own_channel_limit = 5;
+
+  // Two find a channel beside that of "a", and so may fill it. The last would be rationed.
+  broker.stuck = {"a", "b", "c"};
+  arrived = 0;
+  send("b", 100);
+  send("c", 100);
+  pass(100);
+  CHECK(arrived == 200);
+}
+
 }  // namespace
 }  // namespace tarry::release
