@@ -92,23 +92,27 @@ def test_more_stuck_exchanges_than_channels_hold_up_no_other(start_broker, start
 
 
 @pytest.mark.long
-def test_a_stuck_queue_gets_no_more_copies_once_a_channel_limit_is_known(start_broker, start_tarry, vhost, raw,
+def test_a_stuck_queue_gets_no_more_copies_once_a_channel_limit_is_known(start_broker, start_tarry, vhost,
                                                                          open_channel):
     broker = start_broker()
     direct = open_channel(broker)
     declare_queue(direct, "stuck")
     broker.api("PUT", "user-limits", GUEST.name, "max-channels", value=12)
     tarry = start_tarry(upstream=broker)
-    client = raw(tarry).open_channel(1)
     for number in range(40):
         direct.exchange_declare(f"e{number}", "fanout")
         declare_queue(direct, "stuck" if number < 6 else "q", f"e{number}")
-    for delay in 2000, 40_000:
-        for number in range(6, 40):
-            client.flood(f"e{number}", "", 10, delay=delay)
+
+    def release_at_once(numbers):
+        fill(tarry, [line(vhost, 0, exchange=f"e{number}") for number in numbers for _ in range(10)])
+
     with broker.stuck(vhost, "stuck"):
-        for number in range(6):
-            client.flood(f"e{number}", "", 10, delay=10_000)
-        time.sleep(45)
+        release_at_once(range(6, 40))
+        tarry.wait_log("number of channels opened")
+        held.wait_empty(tarry)
+        release_at_once(range(6))
+        time.sleep(35)  # with nothing stuck, tarry would try for more channels by now
+        release_at_once(range(6, 40))
+        tarry.wait_metric("pending_messages", 60)
     held.wait_empty(tarry)
     assert depth(direct, "stuck") == 60
