@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace tarry::store {
 namespace {
@@ -9,6 +10,8 @@ namespace {
 // A rate may make up for this much lost time at once, so that a late wake-up does not lower it.
 constexpr double kBurstMs = 20;
 constexpr Millis kReviewEveryMs = 100, kMovingMs = 500, kRememberWindowMs = 1000;
+// By then a claimed message has been sent or given back.
+constexpr Millis kInMemoryMs = 1000;
 // This many destinations start with the whole of Demand::first_window. Further ones start with less.
 constexpr std::int64_t kUncrowded = 16;
 constexpr std::int64_t kBytesPerMessage = Flights::kWidestWindow.bytes / Flights::kWidestWindow.messages;
@@ -24,6 +27,7 @@ void Flights::begin_claim(const Demand& demand, Millis now) {
     Window& window = entry->second;
     const Millis still_ms = std::abs(now - window.moved_at);
     if (still_ms >= kMovingMs) set_moving(window, false);
+    if (std::abs(now - window.claimed_at) >= kInMemoryMs) set_recent(window, false);
     entry = window.used.messages == 0 && still_ms >= kRememberWindowMs ? windows_.erase(entry) : std::next(entry);
   }
   if (windows_.empty()) crowds_.clear();
@@ -43,7 +47,8 @@ Flights::Room Flights::room(const Destination& destination, const Demand& demand
   Room room{{std::min(own, shared), std::min({bytes - window.used.bytes, shared_bytes, spare_bytes_})},
             spare_bytes_ >= kReleaseBudget / 2 ? INT64_MAX : kSmallMessage};
   // What the broker has read takes no memory, though it is still in flight.
-  if (std::min(window.crowd->used.bytes, kReleaseBudget - spare_bytes_) >= kMostVhostBytes) room.largest = kTinyMessage;
+  if (std::min(window.crowd->recent_bytes, kReleaseBudget - spare_bytes_) >= kMostVhostBytes)
+    room.largest = kTinyMessage;
   narrow_to_rate(room, destination.lane->route, demand, now);
   return room;
 }
@@ -85,6 +90,8 @@ void Flights::put_back(const Id& id, const Flight& flight) {
     window.moved_at = now_;
     set_moving(window, true);
   }
+  window.claimed_at = now_;
+  set_recent(window, true);
   count(window, flight, 1);
 }
 
@@ -121,6 +128,12 @@ void Flights::count(Window& window, const Flight& flight, std::int64_t sign) {
   window.used += {sign, sign * flight.bytes};
   window.counted += counted;
   if (window.moving) window.crowd->used += counted;
+  if (window.recent) window.crowd->recent_bytes += counted.bytes;
+}
+
+void Flights::set_recent(Window& window, bool recent) {
+  if (std::exchange(window.recent, recent) != recent)
+    window.crowd->recent_bytes += (recent ? 1 : -1) * window.counted.bytes;
 }
 
 void Flights::set_moving(Window& window, bool moving) {

@@ -61,18 +61,20 @@ class Flights {
   struct Crowd {
     std::int64_t destinations = 0;
     Tally used;
+    std::int64_t recent_bytes = 0;  // of all that have claimed lately, moving or not
   };
   struct Window {
     Crowd* crowd;
     Tally used, answered;
     Tally counted;  // `used` as the crowd counts it
-    Millis moved_at = 0;
-    bool moving = false;
+    Millis moved_at = 0, claimed_at = 0;
+    bool moving = false, recent = false;
   };
 
   Window& window_of(const Destination& destination);
   static void count(Window& window, const Flight& flight, std::int64_t sign);
   static void set_moving(Window& window, bool moving);
+  static void set_recent(Window& window, bool recent);
   void narrow_to_rate(Room& room, const std::string& route, const Demand& demand, Millis now);
 
   std::unordered_map<Id, Flight, IdHash> flights_;

@@ -120,6 +120,20 @@ TEST_CASE("flights: stuck destinations leave the others a little at once, and so
   CHECK(fill(flights, message_to("later"), demand, 500) == 128);
 }
 
+TEST_CASE("flights: a vhost is held to its share for as long as its messages may be in memory") {
+  Flights flights;
+  store::Demand demand{{"/"}};
+  for (int lane = 0; lane < 100; ++lane) flights.add(message_to(std::to_string(lane), std::string(200 << 10, 'b')));
+  const auto largest = [&](std::int64_t bytes_in_memory, Millis now) {
+    demand.spare_bytes = store::kReleaseBudget - bytes_in_memory;
+    flights.begin_claim(demand, now);
+    return flights.room(message_to("a").destination(), demand, now).largest;
+  };
+  CHECK(largest(0, 0) > Flights::kSmallMessage);
+  CHECK(largest(Flights::kMostVhostBytes, 600) == Flights::kTinyMessage);
+  CHECK(largest(Flights::kMostVhostBytes, 1000) > Flights::kSmallMessage);
+}
+
 TEST_CASE("flights: one budget covers all vhosts, and its second half is for small messages") {
   Flights flights;
   store::Demand demand{{"/"}};
