@@ -36,7 +36,8 @@ void SavedText::fill() {
   const std::size_t kept = bytes_.size();
   bytes_.resize(kPieceBytes);
   if (file_) bytes_.resize(kept + std::fread(bytes_.data() + kept, 1, kPieceBytes - kept, file_.get()));
-  if (!file_ || std::ferror(file_.get())) throw std::system_error(errno, std::generic_category(), "cannot read " + name_);
+  if (!file_ || std::ferror(file_.get()))
+    throw std::system_error(errno, std::generic_category(), "cannot read " + name_);
 }
 
 std::string SavedText::take_utf16() try {

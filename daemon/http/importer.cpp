@@ -139,14 +139,10 @@ void Importer::refuse(std::int64_t number, std::string error) {
 json::object Importer::answer() const {
   json::array problems;
   for (const auto& [number, error] : problems_) problems.push_back(json::object{{"line", number}, {"error", error}});
-  return {{"imported", imported_},
-          {"already_stored", already_stored_},
-          {"already_due", already_due_},
-          {"refused", refused_},
-          {"problems", std::move(problems)},
-          {"dry_run", dry_run_},
-          {"now", format_rfc3339(now_)},
-          {"max_bytes", max_line_bytes(settings_.max_message_size)}};
+  return {{"imported", imported_},           {"already_stored", already_stored_},
+          {"already_due", already_due_},     {"refused", refused_},
+          {"problems", std::move(problems)}, {"dry_run", dry_run_},
+          {"now", format_rfc3339(now_)},     {"max_bytes", max_line_bytes(settings_.max_message_size)}};
 }
 
 }  // namespace tarry::http

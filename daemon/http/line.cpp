@@ -93,15 +93,17 @@ class Fields {
   Millis time(const std::string& name, Millis now) {
     const auto value = take(name);
     if (!value) throw BadLine(name + " is missing");
-    const std::string text = value->is_string() ? std::string(config::trim(value->get_string())) : json::serialize(*value);
+    const std::string text =
+        value->is_string() ? std::string(config::trim(value->get_string())) : json::serialize(*value);
     const std::string time = as_rfc3339(text);
     try {
       return Params(Pairs{{name, time}}).time(name, now).value();
     } catch (const BadRequest&) {
-      throw BadLine(fmt::format(
-          "{} is not a time in the years 1970 to 9999: \"{:.64}\" {}", name, printable(text),
-          parse_rfc3339(time + "Z") ? "needs an offset, such as Z or +01:00"
-                                    : "should be like 2030-05-17T09:30:00Z, Unix milliseconds, or a duration like 10m"));
+      throw BadLine(
+          fmt::format("{} is not a time in the years 1970 to 9999: \"{:.64}\" {}", name, printable(text),
+                      parse_rfc3339(time + "Z")
+                          ? "needs an offset, such as Z or +01:00"
+                          : "should be like 2030-05-17T09:30:00Z, Unix milliseconds, or a duration like 10m"));
     }
   }
 
@@ -156,8 +158,8 @@ store::Policy read_policy(Fields fields) {
 }
 
 store::Failures read_failures(Fields fields, Millis now) {
-  store::Failures failures{static_cast<std::uint32_t>(fields.number("attempts", INT32_MAX)), fields.time("scheduled", now),
-                           fields.number("failing_ms", store::kLatestDue),
+  store::Failures failures{static_cast<std::uint32_t>(fields.number("attempts", INT32_MAX)),
+                           fields.time("scheduled", now), fields.number("failing_ms", store::kLatestDue),
                            fields.bytes("last_error", kMaxLongText).value_or(""), fields.failure_kind("kind")};
   fields.finish();
   return failures;
@@ -180,6 +182,9 @@ json::value parse(std::string_view line) {
   if (error && !is_utf8(line)) throw BadLine("it is not UTF-8: save the file as UTF-8");
   if (error ? line == "[" || line == "{" : value.is_array())
     throw BadLine("the line is not a JSON object: jq -c '.[]' or jq -c . gives each message a line of its own");
+  if (error && line.find('\r') != std::string_view::npos)
+    throw BadLine("it has a carriage return with no line feed: save the file with LF or CRLF line ends");
+  if (error && line.ends_with("},")) throw BadLine("not one JSON object on one line: it ends with a comma");
   if (error) throw BadLine("not one JSON object on one line: " + error.message());
   return value;
 }
@@ -220,8 +225,9 @@ std::optional<Line> read_line(std::string_view text, std::int64_t max_message_si
     line.has_id = true;
   }
   message.due = fields.time("due", now);
-  message.lane = std::make_shared<store::Lane>(store::Lane{
-      fields.bytes("vhost").value_or("/"), fields.required("exchange"), fields.bytes("route", kMaxLongText).value_or("")});
+  message.lane =
+      std::make_shared<store::Lane>(store::Lane{fields.bytes("vhost").value_or("/"), fields.required("exchange"),
+                                                fields.bytes("route", kMaxLongText).value_or("")});
   message.routing_key = fields.required("routing_key");
   message.key = fields.bytes("key").value_or("");
   if (auto policy = fields.take("policy"))

@@ -54,8 +54,12 @@ std::string property_bytes(Property property, const json::value& value) {
     return BadLine(fmt::format("properties: {} is not {}", kPropertyNames[static_cast<std::size_t>(property)], what));
   };
   const auto number = [&](std::int64_t least, std::int64_t most) {
-    if (value.is_int64() && value.get_int64() >= least && value.get_int64() <= most) return value.get_int64();
-    throw wrong(fmt::format("a whole number from {} to {}", least, most));
+    json::error_code error;
+    const auto whole = value.to_number<std::int64_t>(error);
+    if (error || whole < least || whole > most)
+      throw wrong(
+          fmt::format("a whole number from {} to {}{}", least, most, value.is_string() ? ": drop the quotes" : ""));
+    return whole;
   };
   std::string bytes;
   proto::Writer writer(bytes);

@@ -107,7 +107,8 @@ Response post_import(Api& api, const Request& request) {
     importer.read(number, line);
   }
   importer.commit();
-  if (importer.imported() > 0 && !dry_run) log_change(request, fmt::format("imported {} messages", importer.imported()));
+  if (importer.imported() > 0 && !dry_run)
+    log_change(request, fmt::format("imported {} messages", importer.imported()));
   return json_response(importer.answer());
 }
 

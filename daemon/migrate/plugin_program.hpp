@@ -12,7 +12,8 @@ namespace tarry::migrate {
 //   {hold, Ms}                                the plugin delivers nothing for that long
 //   release                                   ends the hold
 //   {on, Node, {offer, Page, AfterMs, Limit}} holds that node; then `t`, an `m` for each message of a page, and `p`
-//   {on, Node, {forget, Page, Mask}}          deletes the page's messages whose bits are set; `l` if the hold has lapsed
+//   {on, Node, {forget, Page, Mask}}          deletes the page's messages whose bits are set; `l` if the hold has
+//   lapsed
 //
 // The last record is `z`, or `e` with the text of an error. The program names each record's fields.
 extern const std::string_view kPluginProgram;

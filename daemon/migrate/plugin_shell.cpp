@@ -181,8 +181,8 @@ void ask_plugin(const std::string& rabbitmqctl, std::string_view requests, const
   child.read([&](std::string_view piece, bool is_error) { is_error ? output.remark(piece) : output.take(piece); });
   const int status = child.wait();
   if (!output.complete())
-    throw std::runtime_error(fmt::format("the --rabbitmqctl command ended with status {} and no full answer{}", status,
-                                         output.remarks()));
+    throw std::runtime_error(
+        fmt::format("the --rabbitmqctl command ended with status {} and no full answer{}", status, output.remarks()));
 }
 
 }  // namespace tarry::migrate

@@ -49,7 +49,8 @@ struct Page {
 
 class Mover {
  public:
-  Mover(const config::Settings& settings, const std::string& rabbitmqctl, const std::function<void(const Moved&)>& progress)
+  Mover(const config::Settings& settings, const std::string& rabbitmqctl,
+        const std::function<void(const Moved&)>& progress)
       : command_{.settings = settings}, rabbitmqctl_(rabbitmqctl), progress_(progress) {}
 
   Moved run() {
@@ -159,7 +160,8 @@ class Mover {
         errors.emplace(cli::number_of(problem.at("line")) - 1, cli::text_of(problem.at("error")));
       const bool all_named = cli::number_of(answer.at("refused")) == std::ssize(errors);
       const std::size_t known = all_named ? rest.size() : errors.rbegin()->first + 1;
-      for (std::size_t i = 0; i < known; ++i) errors.contains(i) ? refuse(rest[i].name, errors[i]) : note_stored(rest[i]);
+      for (std::size_t i = 0; i < known; ++i)
+        errors.contains(i) ? refuse(rest[i].name, errors[i]) : note_stored(rest[i]);
       rest = rest.subspan(known);
     }
     batch_.clear();

@@ -91,15 +91,17 @@ TEST_CASE("a line may have a byte-order mark and a carriage return, or be blank"
 }
 
 // The fields of a line that a person wrote, after its address and body.
-std::string written(const std::string& fields) { return R"({"exchange":"x","routing_key":"k","body":"",)" + fields + "}"; }
+std::string written(const std::string& fields) {
+  return R"({"exchange":"x","routing_key":"k","body":"",)" + fields + "}";
+}
 
 TEST_CASE("times are read as people and databases write them") {
   const auto due = [](const std::string& time) {
     return read_line(written("\"due\":" + time), kMaxSize, kNow).value().message.due;
   };
-  for (const std::string time : {"2030-05-17T09:30:00Z", "2030-05-17T09:30Z", "2030-05-17 09:30:00 UTC",
-                                 "2030-05-17 11:30:00+02", "2030-05-17 11:30 +0200", " 2030-05-17 04:30:00.000 -05:00",
-                                 "1905240600000"})
+  for (const std::string time :
+       {"2030-05-17T09:30:00Z", "2030-05-17T09:30Z", "2030-05-17 09:30:00 UTC", "2030-05-17 11:30:00+02",
+        "2030-05-17 11:30 +0200", " 2030-05-17 04:30:00.000 -05:00", "1905240600000"})
     CHECK_MESSAGE(due('"' + time + '"') == 1'905'240'600'000, time);
   CHECK(due("1905240600000") == 1'905'240'600'000);
   CHECK(due(R"("1h30m")") == kNow + 5'400'000);
@@ -110,11 +112,15 @@ TEST_CASE("times are read as people and databases write them") {
 }
 
 TEST_CASE("headers and properties are read as they are shown") {
-  const json::object headers{{"text", "é"}, {"wide", 1LL << 40}, {"real", 0.5},
+  const json::object headers{{"text", "é"},     {"wide", 1LL << 40},      {"real", 0.5},
                              {"void", nullptr}, {"CC", json::array{"a"}}, {"table", json::object{{"flag", true}}}};
   const json::object properties{{"delivery_mode", 1}, {"priority", 9}, {"timestamp", 1234}, {"message_id", "m"}};
-  const std::string text = json_line(json::object{{"due", "now"}, {"exchange", ""}, {"routing_key", "q"}, {"body", ""},
-                                                  {"headers", headers}, {"properties", properties}});
+  const std::string text = json_line(json::object{{"due", "now"},
+                                                  {"exchange", ""},
+                                                  {"routing_key", "q"},
+                                                  {"body", ""},
+                                                  {"headers", headers},
+                                                  {"properties", properties}});
   const Line line = read_line(text, kMaxSize, kNow).value();
   json::object shown;
   describe_content(shown, line.message, 0);
@@ -164,6 +170,8 @@ TEST_CASE("a bad line is refused with its cause") {
   };
   names(error_of("{\"due"), "not one JSON object");
   names(error_of("{"), "jq -c");
+  names(error_of("{}\r{}"), "carriage return");
+  names(error_of("{},"), "comma");
   names(error_of("{\"body\":\"caf\xE9\"}"), "not UTF-8");
   names(error_of("[]"), "not a JSON object");
   names(error_of("{\0\"\0"s), "UTF-16");
