@@ -126,8 +126,15 @@ class Output {
   }
 
   void remark(std::string_view text) { remarks_ += text.substr(0, kMaxRemarks - remarks_.size()); }
-  bool complete() const { return complete_; }
 
+  void finish(int status) const {
+    if (complete_) return;
+    if (status == 0 && !stream_.empty()) throw garbled();
+    throw std::runtime_error(
+        fmt::format("the --rabbitmqctl command ended with status {} and no full answer{}", status, remarks()));
+  }
+
+ private:
   // On one line. Where rabbitmqctl goes on to repeat its arguments or to diagnose, it may show the Erlang cookie.
   std::string remarks() const {
     std::string text;
@@ -138,9 +145,8 @@ class Output {
     return printable(text.substr(0, kRemarksShown));
   }
 
- private:
   static std::runtime_error garbled() {
-    return std::runtime_error("the output of --rabbitmqctl is garbled: run it with no terminal, so without -t");
+    return std::runtime_error("the output of --rabbitmqctl is garbled: the command must pass it on unchanged");
   }
 
   void take_line(std::string_view line) {
@@ -179,10 +185,7 @@ void ask_plugin(const std::string& rabbitmqctl, std::string_view requests, const
   Output output(on_record);
   Child child(rabbitmqctl, expression_for(requests));
   child.read([&](std::string_view piece, bool is_error) { is_error ? output.remark(piece) : output.take(piece); });
-  const int status = child.wait();
-  if (!output.complete())
-    throw std::runtime_error(
-        fmt::format("the --rabbitmqctl command ended with status {} and no full answer{}", status, output.remarks()));
+  output.finish(child.wait());
 }
 
 }  // namespace tarry::migrate

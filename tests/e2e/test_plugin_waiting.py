@@ -1,4 +1,4 @@
-"""`tarry migrate --rabbitmqctl` moves the plugin's waiting messages. Each test leaves the plugin's tables empty."""
+"""`tarry migrate --rabbitmqctl` moves the plugin's waiting messages."""
 
 import contextlib
 import json
@@ -36,7 +36,8 @@ def room(broker):
 
 @pytest.fixture
 def later(room, direct):
-    """A channel straight to the broker, with `later` and its queues declared."""
+    """A channel straight to the broker, with `later` and its queues declared, and nothing waiting."""
+    room.call("clear()")
     direct.exchange_declare("later", "direct", durable=True)
     for queue in "q", "copy", "blind copy":
         amqp.declare_queue(direct, queue, "later")
@@ -73,7 +74,7 @@ def test_a_message_comes_as_it_would_have_and_a_forward_of_it_passes(room, later
 
     # As over ssh with a terminal: a banner, a second shell, and carriage returns.
     output = move(tarry, room, r'''echo Welcome; sh -c "$ctl $*" | sed 's/$/\r/' ''').stdout
-    assert "moved 1 message " in output and "user_id" in output and room.sizes() == [0, 0]
+    assert "impersonator" in output and room.sizes() == [0, 0]
     [stored] = exported(tarry)
     assert sent + 3600 - 0.001 <= seconds(stored["due"]) <= confirmed + 3601
     assert (stored["vhost"], stored["route"], stored["policy"]["unroutable"]) == (vhost, "mine", "drop")

@@ -19,6 +19,8 @@ open() ->
 
 sizes() -> [ets:info(table(), size), ets:info(index(), size)].
 
+clear() -> [mnesia:clear_table(Table) || Table <- [table(), index()]].
+
 keep(Key, Message) ->
     mnesia:dirty_write(index(), {delay_index, Key, true}),
     mnesia:dirty_write(table(), {delay_entry, Key, Message, make_ref()}).
@@ -32,7 +34,7 @@ multiply(Copies) ->
 gather() ->
     Entries = [Entry || {_, Key, _} <- ets:tab2list(index()), Entry <- ets:lookup(table(), Key)],
     Last = ets:last(index()),
-    [mnesia:clear_table(Table) || Table <- [table(), index()]],
+    clear(),
     lists:foreach(fun({delay_entry, _, Message, _}) -> keep(Last, Message) end, Entries).
 
 %% As in the plugin, a timer that has run out is not replaced until its message comes, or `go` does.
