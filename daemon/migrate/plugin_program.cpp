@@ -91,7 +91,8 @@ offer(Job = {Table, Index, Page, Limit}, Key = #delay_key{due = Due}, Last, Firs
       Entries = ets:lookup(Table, Key),
       ets:insert(tarry_offered, {{Page, First}, Key, [Ref || #delay_entry{ref = Ref} <- Entries]}),
       Sizes = [emit([<<"m", N:32, Due:64, (N - First):32>>, erlang:md5([term_to_binary(Ref), names(Key)]), names(Key),
-                     contents(Message, Limit)]) || {N, #delay_entry{message = Message, ref = Ref}} <- from(First, Entries)],
+                     contents(Message, Limit)])
+               || {N, #delay_entry{message = Message, ref = Ref}} <- from(First, Entries)],
       offer(Job, ets:next(Index, Key), Due, First + length(Entries), Bytes + lists:sum(Sizes))
   end;
 offer(_, _, Last, _, _) -> emit(<<"p", Last:64, 0>>).
@@ -120,7 +121,8 @@ forget({Rows, More}, Mask) ->
   Delete = fun(Table, Index) ->
     mnesia:write_lock_table(Table),
     mnesia:write_lock_table(Index),
-    [delete(Table, Index, Key, [Ref || {N, Ref} <- from(First, Refs), is_set(Mask, N)]) || {{_, First}, Key, Refs} <- Rows]
+    [delete(Table, Index, Key, [Ref || {N, Ref} <- from(First, Refs), is_set(Mask, N)])
+     || {{_, First}, Key, Refs} <- Rows]
   end,
   in_plugin(fun(State) -> {atomic, _} = mnesia:transaction(Delete, [table(), index()]), State end),
   forget(ets:select(More), Mask);

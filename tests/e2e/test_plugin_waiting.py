@@ -62,7 +62,7 @@ def seconds(time_text):
 
 def test_a_message_comes_as_it_would_have_and_a_forward_of_it_passes(room, later, start_tarry, open_channel, vhost):
     tarry = start_tarry({"routes": [{"name": "mine", "match": {"exchange": "later"}, "unroutable": "drop"}]})
-    headers = {"CC": ["copy"], "BCC": ["blind copy"], "raw": b"\xff", "x-delay-key": "k", "deep": {"a": [1 << 40, None]}}
+    headers = {"CC": ["copy"], "BCC": ["blind copy"], "raw": b"\xff", "x-delay-key": "k", "in": {"a": [1 << 40, None]}}
     properties = dict(content_type="a/b", content_encoding="c", delivery_mode=2, priority=3, correlation_id="é",
                       reply_to="r", expiration="600000", message_id="m", timestamp=1234, type="t", user_id="guest",
                       app_id="a")
@@ -92,7 +92,8 @@ def test_a_message_comes_as_it_would_have_and_a_forward_of_it_passes(room, later
 def test_a_move_that_breaks_off_loses_and_doubles_nothing(room, later, tarry):
     keep(later, b"many")
     room.call("multiply(26000)")
-    result = move(tarry, room, '''case "$2" in *'{offer'*) "$ctl" "$@" | sed 20d;; *) "$ctl" "$@";; esac''', check=False)
+    result = move(tarry, room, '''case "$2" in *'{offer'*) "$ctl" "$@" | sed 20d;; *) "$ctl" "$@";; esac''',
+                  check=False)
     assert result.returncode == 1 and "garbled" in result.stderr
     first = len(exported(tarry))
     assert 0 < first < 25_000 and room.sizes()[0] == 26_001 - first
@@ -154,15 +155,18 @@ def test_messages_of_amqp_1_0_and_mqtt(room, later, broker, tarry, vhost):
                                  auth={"username": f"{vhost}:guest", "password": "guest"})
         later.exchange_unbind(exchange, "amq.topic", "q")
 
+    def received():
+        deliveries = amqp.receive(later, count=2)
+        for each in deliveries:
+            each.headers.pop("x-delay-id", None)
+        return {each.body: {**vars(each.properties), "headers": each.headers} for each in deliveries}
+
     publish_both("later")
-    expected = [(each.body, vars(each.properties)) for each in amqp.receive(later, count=2)]
+    expected = received()
     publish_both(entrance(later, amqp.HOUR_MS))
     move(tarry, room)
     tarry.cli("release", "--state", "pending")
-    for delivery in amqp.receive(later, count=2):
-        del delivery.headers["x-delay-id"]
-        expected.remove((delivery.body, vars(delivery.properties)))
-    assert not expected
+    assert received() == expected
 
 
 def test_every_node_is_read_and_one_that_is_down_stops_the_move(start_broker, start_tarry, open_channel):
