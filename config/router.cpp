@@ -196,4 +196,20 @@ const Route* Router::find(std::string_view vhost, std::string_view exchange, std
   return nullptr;
 }
 
+bool Router::passes_some(std::string_view vhost, std::optional<std::string_view> exchange,
+                         bool delayed_exchange) const {
+  std::size_t base = 0;
+  for (const Index::Group& group : index_->groups) {
+    RouteSet candidates = group.vhosts.match(vhost) & (exchange ? group.exchanges.match(*exchange) : ~RouteSet{0});
+    if (delayed_exchange) candidates &= ~group.sparing_delayed_exchanges;
+    for (; candidates != 0; candidates &= candidates - 1) {
+      const Route& route = routes_[base + first_of(candidates)];
+      if (!route.hold) return true;
+      if (exchange && !route.match.routing_key) return false;
+    }
+    base += kGroupSize;
+  }
+  return false;
+}
+
 }  // namespace tarry::config

@@ -15,6 +15,9 @@ class Router {
   // Null if none matches; a from_queue route never does. It allocates nothing, and any thread may call it.
   const Route* find(std::string_view vhost, std::string_view exchange, std::string_view routing_key,
                     bool delayed_exchange = false) const;
+  // Whether `hold: false` applies to some publish to this exchange, or with none given, to any in the vhost. It is
+  // slow.
+  bool passes_some(std::string_view vhost, std::optional<std::string_view> exchange, bool delayed_exchange) const;
   const std::vector<Route>& routes() const { return routes_; }
 
  private:

@@ -48,8 +48,9 @@ struct Match {
   std::optional<std::string> exchange_pattern;  // in place of `exchange`, with a shell's wildcards
 };
 
+inline constexpr std::string_view kInletSuffix = ".tarry";
 // The name of the exchange, and of the queue, that take what reaches this exchange inside the broker.
-inline std::string inlet_of(std::string_view exchange) { return std::string(exchange) + ".tarry"; }
+inline std::string inlet_of(std::string_view exchange) { return std::string(exchange).append(kInletSuffix); }
 // The queue that keeps what has expired in that inlet.
 inline std::string expired_queue_of(std::string_view inlet) { return std::string(inlet) + ".expired"; }
 

@@ -57,8 +57,16 @@ void Core::tick(Millis now) {
 void Core::follow_rules() {
   account_.configure(settings().upstream_heartbeat_s);
   worker_.set_min_free_disk(settings().min_free_disk);
-  for (intake::QueueReader& reader : readers_)
-    if (std::ranges::none_of(settings().routes, [&](const auto& route) { return reader.serves(route); })) reader.stop();
+  ++shared_.reloads;
+  for (intake::QueueReader& reader : readers_) {
+    if (reader.stopping() ||
+        std::ranges::any_of(settings().routes, [&](const auto& route) { return reader.serves(route); }))
+      continue;
+    if (reader.route().inlet)
+      log::warn(fmt::format("the inlet '{}' has no route any more: what reaches it from now on waits there unread",
+                            *reader.route().queue()));
+    reader.stop();
+  }
   for (const config::Route& route : settings().routes) {
     if (!route.queue()) continue;
     const auto reader =
@@ -74,8 +82,7 @@ void Core::note_inlets() {
   for (const intake::QueueReader& reader : readers_) {
     if (!reader.route().inlet || reader.stopping()) continue;
     Health::Inlet inlet = reader.inlet_health();
-    shared_.inlets[{std::move(inlet.vhost), std::move(inlet.exchange)}] = {reader.has_declared_inlet(),
-                                                                           std::move(inlet.error)};
+    shared_.inlets[inlet.vhost][inlet.exchange] = {reader.has_declared_inlet(), std::move(inlet.error)};
   }
 }
 

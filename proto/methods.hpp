@@ -69,7 +69,7 @@ inline constexpr Tune kMostTune{65535, 1 << 20};
 std::string as_declared(Bytes name);
 
 struct ExchangeDeclare {
-  static constexpr std::uint8_t kPassive = 1, kDurable = 2, kAutoDelete = 4, kNowait = 16;
+  static constexpr std::uint8_t kPassive = 1, kDurable = 2, kAutoDelete = 4, kInternal = 8, kNowait = 16;
   Bytes name, type;
   std::uint8_t flags = 0;
   Bytes arguments;
@@ -88,7 +88,7 @@ struct ExchangeDelete {
 };
 
 struct QueueDeclare {
-  static constexpr std::uint8_t kPassive = 1, kDurable = 2, kNowait = 16;
+  static constexpr std::uint8_t kPassive = 1, kDurable = 2, kExclusive = 4, kNowait = 16;
   Bytes name;
   std::uint8_t flags = 0;
   Bytes arguments;

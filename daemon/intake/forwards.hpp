@@ -17,5 +17,9 @@ enum class Forward : std::uint8_t {
 
 // `delay_ms` is what the headers ask for.
 Forward forward_in(const Headers& headers, Millis delay_ms);
+// The delay that was meant, for Forward::kUnsigned.
+Millis signed_again(Millis delay_ms);
+// For a message that is held with this delay in its x-delay, which may be left over from an earlier hold.
+std::uint32_t mark_for(const Headers& headers, Millis delay_ms, bool on_delayed_exchange, bool left_over);
 
 }  // namespace tarry::intake

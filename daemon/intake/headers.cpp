@@ -92,6 +92,11 @@ std::optional<Millis> Headers::delay_ms() const {
   return *ms < 0 ? std::nullopt : ms;
 }
 
+std::optional<Millis> Headers::past_delay_ms() const {
+  const auto ms = is_set(delay) ? whole_number(*delay) : std::nullopt;
+  return ms && *ms < 0 ? std::optional(-*ms) : std::nullopt;
+}
+
 std::optional<Millis> Headers::deliver_at_ms() const {
   if (!is_set(deliver_at)) return std::nullopt;
   if (deliver_at->tag == 'T')

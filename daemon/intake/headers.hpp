@@ -27,7 +27,8 @@ struct Headers {
   explicit Headers(proto::Bytes table);
 
   // All of these throw BadHeader.
-  std::optional<Millis> delay_ms() const;  // nothing if negative or void
+  std::optional<Millis> delay_ms() const;       // nothing if negative or void
+  std::optional<Millis> past_delay_ms() const;  // of a negative one
   std::optional<Millis> deliver_at_ms() const;
   std::string key_text() const;  // empty if there is none
   std::string cancel_text() const;

@@ -5,15 +5,14 @@
 // expires in the inlet's queue is dead-lettered into a second one, where it has none.
 #pragma once
 
-#include "daemon/net/output.hpp"
-#include "proto/methods.hpp"
-#include "store/policy.hpp"
+#include "daemon/intake/arrivals.hpp"
 
 namespace tarry::intake {
 
 class Inlet {
  public:
-  Inlet(net::Output& broker, std::string name, Millis now);
+  Inlet(net::Output& broker, std::string name, upstream::Account& account, std::string vhost, store::Clock clock,
+        Millis now);
 
   // Returns whether that is the end of the frame. The refusal of the inlet itself is left to the caller.
   bool take(const proto::Frame& frame);
@@ -21,6 +20,9 @@ class Inlet {
 
   const std::string& name() const { return name_; }
   bool declared() const { return declared_; }
+  // It is declared, and it is known whether the stamps of the messages that wait can be trusted.
+  bool may_read() const { return declared_ && (tested_ || !arrivals_.testing()); }
+  const Arrivals& arrivals() const { return arrivals_; }
   // These two are as of the last declare.
   std::int64_t waiting() const { return waiting_ + expired_; }
   std::string queue_to_read() const;
@@ -32,16 +34,11 @@ class Inlet {
 
   net::Output& broker_;
   std::string name_;
+  Arrivals arrivals_;
   Millis now_, declared_at_ = 0;
   bool declared_ = false, declaring_ = false, has_second_queue_ = true;
+  bool tested_ = false;  // reading has begun, and waits for no later test
   std::int64_t waiting_ = 0, expired_ = 0;
 };
-
-// A message as it was before it expired in an inlet's queue.
-struct Unexpired {
-  std::string exchange, routing_key, properties;
-};
-// Nothing unless it is such a message.
-std::optional<Unexpired> undo_expiry(proto::Bytes routing_key, proto::Bytes properties, proto::Bytes inlet);
 
 }  // namespace tarry::intake

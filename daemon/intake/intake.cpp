@@ -54,10 +54,12 @@ class Draft {
   // The next step of the route's back-off; nothing once it has run out.
   std::optional<Millis> back_off_ms() {
     own_delay_ms();
+    // An inlet also takes what is simply published to it, and that must not come before its time.
+    const Millis least_ms = route_.inlet ? wait_ms().value_or(0) : 0;
     const std::int64_t attempts = headers_.attempts();
     if (attempts >= std::ssize(route_.backoff_ms)) return std::nullopt;
     rewrite_.attempt = attempts + 1;
-    return route_.backoff_ms[static_cast<std::size_t>(attempts)];
+    return std::max(route_.backoff_ms[static_cast<std::size_t>(attempts)], least_ms);
   }
 
   void cancel(Change& change) const {
@@ -71,7 +73,9 @@ class Draft {
     store::Message& message = change.message;
     message.key = headers_.key_text();
     message.due = std::min(now_ + wait_ms, store::kLatestDue);
-    if (rewrite_.negated_delay) message.id_mark = mark_of(-*rewrite_.negated_delay, publish_.to_delayed_exchange);
+    if (const auto delay = rewrite_.negated_delay ? -*rewrite_.negated_delay : headers_.past_delay_ms())
+      message.id_mark =
+          mark_for(headers_, *delay, publish_.to_delayed_exchange, !rewrite_.negated_delay || forward_ != Forward::kNo);
     rewrite_.drop_copies = message.rules().to != store::Target{};
     const std::string table = released_headers(properties_.headers(), rewrite_);
     properties_.set(Property::kHeaders, table);
@@ -83,8 +87,8 @@ class Draft {
   std::optional<Millis> own_delay_ms() {
     const auto delay = headers_.delay_ms();
     if (!delay) return std::nullopt;
-    rewrite_.negated_delay = -*delay;
     forward_ = forward_in(headers_, *delay);
+    rewrite_.negated_delay = forward_ == Forward::kUnsigned ? -signed_again(*delay) : -*delay;
     const bool left_over =
         forward_ == Forward::kUnsigned || (forward_ == Forward::kSameDelay && !publish_.to_delayed_exchange);
     return left_over ? std::nullopt : delay;

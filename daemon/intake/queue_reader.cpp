@@ -22,8 +22,7 @@ constexpr Millis kStopPatienceMs = 5000;
 QueueReader::QueueReader(const Surroundings& surroundings, config::Route route)
     : surroundings_(surroundings),
       route_(std::move(route)),
-      link_(surroundings.account, route_.match.vhost.value_or("/"),
-            (route_.inlet ? "inlet " : "from_queue ") + *route_.queue(), *this) {}
+      link_(surroundings.account, vhost(), (route_.inlet ? "inlet " : "from_queue ") + *route_.queue(), *this) {}
 
 QueueReader::~QueueReader() {
   if (reading_ && !reading_->unstored.empty()) warn("tarry has stopped, and gives back what it could not store");
@@ -41,10 +40,7 @@ Health::Inlet QueueReader::inlet_health() const {
 void QueueReader::tick(Millis now) {
   now_ = now;
   if (!stopped()) link_.tick(now);
-  if (!stopping_ && reading_ && route_.inlet) {
-    reading_->inlet->tick(now);
-    reading_->arrivals->tick(now);
-  }
+  if (!stopping_ && reading_ && reading_->inlet) reading_->inlet->tick(now);
   if (stopping_ && reading_ && reading_->unstored.empty() && now - progress_at_ > kStopPatienceMs) reading_.reset();
   advance();
 }
@@ -57,15 +53,14 @@ void QueueReader::stop() {
 void QueueReader::on_up() {
   if (stopping_) return;
   reading_ = std::make_shared<Reading>(Subscription(link_.wire(), *route_.queue(), !route_.inlet));
-  reading_->started = !route_.inlet;
-  if (!route_.inlet) return;
-  reading_->inlet.emplace(link_.wire(), *route_.queue(), now_);
-  reading_->arrivals.emplace(surroundings_.account, *route_.match.vhost, surroundings_.store_clock, now_);
+  if (route_.inlet)
+    reading_->inlet.emplace(link_.wire(), *route_.queue(), surroundings_.account, vhost(), surroundings_.store_clock,
+                            now_);
 }
 
 void QueueReader::on_frame(const proto::Frame& frame) {
   if (!reading_) return;
-  if (route_.inlet && reading_->inlet->take(frame)) return;
+  if (reading_->inlet && reading_->inlet->take(frame)) return;
   progress_at_ = now_;
   switch (frame.method) {
     case Method::kConsumeOk:
@@ -90,11 +85,13 @@ void QueueReader::assemble(const proto::Frame& frame) {
     const proto::Deliver deliver = proto::Deliver::read(frame.payload);
     reading.tag = deliver.tag;
     reading.redelivered = deliver.redelivered;
-    reading.exchange = deliver.exchange;
-    reading.routing_key = deliver.routing_key;
+    reading.message = {std::string(deliver.exchange), std::string(deliver.routing_key)};
   } else if (frame.type == proto::FrameType::kHeader) {
     const proto::ContentHeader header = proto::ContentHeader::read(frame.payload);
-    reading.incoming = decide(header);
+    reading.incoming = reading.inlet
+                           ? decide_for_inlet(header)
+                           : decide_queued({vhost(), reading.message.exchange, reading.message.routing_key, header},
+                                           route_, surroundings_.rules.settings, surroundings_.store_clock());
     reading.body_size = header.body_size;
     reading.subscription.on_delivered(reading.tag, reading.redelivered, header, now_);
   } else if (frame.type == proto::FrameType::kBody && reading.incoming) {
@@ -103,33 +100,31 @@ void QueueReader::assemble(const proto::Frame& frame) {
   if (!reading.incoming || reading.incoming->message.body.size() < reading.body_size) return;
   store::Change change = *std::exchange(reading.incoming, std::nullopt);
   // Bindings have led it from the exchange back to its inlet. The broker, too, visits an exchange only once.
-  if (route_.inlet && reading.exchange == route_.match.exchange) return pass_over(reading.tag);
+  if (reading.message.exchange == route_.match.exchange) return pass_over(reading.tag);
   reading.unstored_bytes += change.message.footprint();
   reading.unstored.push_back({reading.tag, std::move(change)});
 }
 
-store::Change QueueReader::decide(proto::ContentHeader header) {
-  Reading& reading = *reading_;
+store::Change QueueReader::decide_for_inlet(proto::ContentHeader header) {
+  const Inlet& inlet = *reading_->inlet;
+  Received& message = reading_->message;
+  message.properties = header.properties;
+  undo_wait(message, inlet.name(), reading_->redelivered);
+  const std::int64_t arrived_us = inlet.arrivals().time_us(message.properties);
+  keep_counting_deaths(message);
+  header.properties = message.properties;
+  const Publish publish{*route_.match.vhost, *route_.match.exchange, message.routing_key, header, true,
+                        message.expired};
   const Rules& rules = surroundings_.rules;
-  const proto::Bytes vhost = route_.match.vhost ? proto::Bytes(*route_.match.vhost) : "/";
-  if (!route_.inlet)
-    return decide_queued({vhost, reading.exchange, reading.routing_key, header}, route_, rules.settings,
-                         surroundings_.store_clock());
-  const auto unexpired = undo_expiry(reading.routing_key, header.properties, reading.inlet->name());
-  if (unexpired) {
-    reading.exchange = unexpired->exchange;
-    reading.routing_key = unexpired->routing_key;
-    header.properties = unexpired->properties;
-  }
-  const Publish publish{vhost, *route_.match.exchange, reading.routing_key, header, true, unexpired.has_value()};
   const config::Route* route =
-      stopping_ ? nullptr : rules.router.find(vhost, publish.exchange, publish.routing_key, true);
-  return decide_queued(publish, route ? *route : route_, rules.settings, reading.arrivals->time_us(header.properties));
+      stopping_ ? nullptr : rules.router.find(publish.vhost, publish.exchange, publish.routing_key, true);
+  return decide_queued(publish, route ? *route : route_, rules.settings, arrived_us);
 }
 
 // An ack stands for all before it.
 void QueueReader::pass_over(std::uint64_t tag) {
-  reading_->unstored.empty() ? reading_->subscription.on_stored(tag) : void(reading_->unstored.back().tag = tag);
+  if (reading_->unstored.empty()) return reading_->subscription.on_stored(tag);
+  reading_->unstored.back().tag = tag;
 }
 
 void QueueReader::on_quiet() { advance(); }
@@ -139,19 +134,15 @@ void QueueReader::advance() {
   if (!reading_ || !link_.client().open()) return;
   Reading& reading = *reading_;
   if (!reading.storing && !reading.unstored.empty() && now_ >= reading.retry_at.value_or(now_)) store_unstored();
-  if (route_.inlet && reading.inlet->declared() && !stopping_) prepare_inlet();
-  reading.subscription.steer(reading.started && !stopping_ && !reading.retry_at && surroundings_.takes_more(last_lane_),
-                             now_);
+  if (reading.inlet) {
+    has_declared_inlet_ |= reading.inlet->declared();
+    reading.subscription.change_queue(reading.inlet->queue_to_read());
+  }
+  const bool may_read = (!reading.inlet || reading.inlet->may_read()) && !stopping_ && !reading.retry_at;
+  reading.subscription.steer(may_read && surroundings_.takes_more(last_lane_), now_);
   if (stopping_) reading.subscription.close_if_drained();
   link_.wire().flush();
   link_.wire().set_reading(reading.unstored_bytes < kUnstoredBytes);
-}
-
-void QueueReader::prepare_inlet() {
-  has_declared_inlet_ = true;
-  reading_->subscription.change_queue(reading_->inlet->queue_to_read());
-  if (reading_->inlet->waiting() > 0) reading_->arrivals->prepare();
-  reading_->started |= !reading_->arrivals->testing();
 }
 
 // One commit at a time, so that a failed one is not overtaken. The store gets copies, since it uses them up.

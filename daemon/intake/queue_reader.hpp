@@ -5,7 +5,7 @@
 #include <deque>
 
 #include "daemon/events.hpp"
-#include "daemon/intake/arrivals.hpp"
+#include "daemon/intake/deaths.hpp"
 #include "daemon/intake/inlet.hpp"
 #include "daemon/intake/intake.hpp"
 #include "daemon/intake/subscription.hpp"
@@ -52,9 +52,7 @@ class QueueReader : upstream::Link::Owner {
 
     Subscription subscription;
     std::optional<Inlet> inlet;
-    std::optional<Arrivals> arrivals;   // for an inlet
-    bool started = false;               // it may consume
-    std::string exchange, routing_key;  // from here to `incoming`: the message that is arriving
+    Received message;  // from here to `incoming`: the message that is arriving
     std::uint64_t tag = 0, body_size = 0;
     bool redelivered = false;
     std::optional<store::Change> incoming;
@@ -64,13 +62,13 @@ class QueueReader : upstream::Link::Owner {
     std::optional<Millis> retry_at;  // the last commit failed
   };
 
+  std::string vhost() const { return route_.match.vhost.value_or("/"); }
   void on_up() override;
   void on_frame(const proto::Frame& frame) override;
   void on_quiet() override;
   void on_down(const proto::Close& why) override;
   void assemble(const proto::Frame& frame);
-  store::Change decide(proto::ContentHeader header);
-  void prepare_inlet();
+  store::Change decide_for_inlet(proto::ContentHeader header);
   void pass_over(std::uint64_t tag);
   void advance();
   void store_unstored();

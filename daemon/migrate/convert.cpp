@@ -85,11 +85,9 @@ void add_inlet(json::object& definitions, const Name& exchange) {
     thing.emplace("arguments", json::object());
     list.get_array().emplace_back(std::move(thing));
   };
-  const json::object arguments{{"x-queue-type", "quorum"},
-                               {"x-single-active-consumer", true},
-                               {"x-delivery-limit", 1'000'000'000},
-                               {"x-dead-letter-exchange", name},
-                               {"x-dead-letter-routing-key", "amq.tarry.expired"}};
+  const json::object arguments{{"x-queue-type", "quorum"},       {"x-single-active-consumer", true},
+                               {"x-overflow", "reject-publish"}, {"x-delivery-limit", 1'000'000'000},
+                               {"x-dead-letter-exchange", name}, {"x-dead-letter-routing-key", "amq.tarry.expired"}};
   add("exchanges", "name", {{"type", "topic"}, {"durable", true}, {"auto_delete", false}});
   add("queues", "name", {{"durable", true}, {"auto_delete", false}, {"arguments", arguments}});
   add("bindings", "source", {{"destination", name}, {"destination_type", "queue"}, {"routing_key", "#"}});

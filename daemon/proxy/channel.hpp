@@ -43,7 +43,7 @@ struct Channel {
     std::optional<Exchange> exchange;        // unless the client's declare was passive
     std::function<void(proto::Bytes)> then;  // takes the reply's arguments
     std::string consumer;                    // the tag in a consume or a cancel, whose replies can come in any order
-    std::optional<std::string> inlet_of;     // the request was aimed at this exchange's inlet
+    std::optional<std::string> points_into;  // the exchange that the client's request has a pointer into
   };
   struct Consumer {
     std::string queue, arguments;

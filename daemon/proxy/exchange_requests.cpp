@@ -38,26 +38,27 @@ Step ExchangeRequests::rewrite(Channel& channel, const proto::Frame& frame, Draf
   const std::string name = proto::as_declared(declare.name);
   const std::optional<Bytes> delayed_type = delayed_type_of(declare);
   if (delayed_type && pointers_.refuse_if_pointed_at(frame, name)) return Step::kRefused;
-  if (const auto target = text_argument(declare.arguments, kAlternateExchange)) {
-    if (const Step step = pointers_.check(frame, *target, {name, delayed_type.has_value()}); step != Step::kGoOn)
+  const auto alternate = text_argument(declare.arguments, kAlternateExchange);
+  const bool has_inlet = alternate && shared_.inlet(vhost_, *alternate);
+  if (alternate) {
+    if (const Step step = pointers_.check(frame, *alternate, {name, delayed_type.has_value()}); step != Step::kGoOn)
       return step;
-    if (shared_.inlet(vhost_, *target)) {
-      draft.request.inlet_of = *target;
-      declare.arguments = draft.arguments =
-          with_text_argument(declare.arguments, kAlternateExchange, config::inlet_of(*target));
-    }
-    draft.request.then = [this, name, target = std::string(*target)](Bytes) {
+    draft.request.points_into = *alternate;
+    draft.request.then = [this, name, target = std::string(*alternate)](Bytes) {
       shared_.topology.exchange_bound(vhost_, target, name, true);
     };
   }
+  if (has_inlet)
+    declare.arguments = draft.arguments =
+        with_text_argument(declare.arguments, kAlternateExchange, config::inlet_of(*alternate));
+  // tarry must be able to publish what has come through the inlet.
+  if (shared_.inlet(vhost_, name)) declare.flags &= ~ExchangeDeclare::kInternal;
   const bool for_plugin = declare.type == kDelayedType;
   if (!shared_.rules.settings.rewrite_declares) {
     // A migration may or may not have replaced it yet, and the same declare must work for both.
-    if (draft.request.inlet_of || (for_plugin && shared_.delayed.type_of(vhost_, name))) {
-      const auto exists = publishes_.exists(channel, Question::Kind::kExchangeExists, name);
-      if (!exists) return Step::kWait;
-      if (*exists) declare.flags |= ExchangeDeclare::kPassive;
-    }
+    if ((has_inlet || (for_plugin && shared_.is_delayed(vhost_, name))) &&
+        !publishes_.make_passive_if_exists(channel, {Question::Kind::kExchangeExists, name}, declare.flags))
+      return Step::kWait;
   } else if (for_plugin) {
     if (const Step step = make_ordinary(channel, frame, draft, *delayed_type); step != Step::kGoOn) return step;
   }
@@ -78,15 +79,12 @@ Step ExchangeRequests::make_ordinary(Channel& channel, const proto::Frame& frame
   const std::string* known = shared_.delayed.type_of(vhost_, declare.name);
   declare.type = delayed_type;
   if (delayed_type.empty() && !known) return find_type(channel, frame, draft);
-  bool passive = delayed_type.empty();
-  if (!passive && known && !known->empty() && *known != delayed_type) {
-    // It may have been deleted by way of the broker's own address, to be declared anew.
-    const auto exists = publishes_.exists(channel, Question::Kind::kExchangeExists, declare.name);
-    if (!exists) return Step::kWait;
-    passive = *exists;
-  }
-  if (passive) declare.flags |= ExchangeDeclare::kPassive;
-  return Step::kGoOn;
+  if (delayed_type.empty()) declare.flags |= ExchangeDeclare::kPassive;
+  if (delayed_type.empty() || !known || known->empty() || *known == delayed_type) return Step::kGoOn;
+  // It may have been deleted by way of the broker's own address, to be declared anew.
+  return publishes_.make_passive_if_exists(channel, {Question::Kind::kExchangeExists, declare.name}, declare.flags)
+             ? Step::kGoOn
+             : Step::kWait;
 }
 
 // A passive declare needs no permission, and so must not be what makes an exchange a delayed one.
@@ -140,8 +138,8 @@ proto::Close ExchangeRequests::explain(const Channel& channel, const proto::Clos
   if (request->exchange && request->exchange->delayed && request->exchange->type.empty() &&
       close.code == proto::Reply::kNotFound)
     return missing_delayed_type();
-  return explain_plugin_exchange(close).value_or(request->inlet_of ? Pointers::explain(*request->inlet_of, close)
-                                                                   : close);
+  return explain_plugin_exchange(close).value_or(request->points_into ? Pointers::explain(*request->points_into, close)
+                                                                      : close);
 }
 
 void ExchangeRequests::advance() {

@@ -68,7 +68,7 @@ std::shared_ptr<const Permit> Permits::learn_types(const store::Change& change, 
   const auto unknown = [&](proto::Bytes exchange) { return exchanges_.find(vhost_, exchange).ask_type; };
   for (;;) {
     if (inquiry_.open && !inquiry_.open->answered) return inquiry_.open;
-    const std::shared_ptr<const Permit> last = std::exchange(inquiry_.open, nullptr);
+    std::shared_ptr<const Permit> last = std::exchange(inquiry_.open, nullptr);
     if (last && last->refusal && !goes_on_after(*last->refusal, is_released)) {
       inquiry_ = {};
       return last;

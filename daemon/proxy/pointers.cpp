@@ -10,12 +10,17 @@ using proto::Frame;
 using proto::Method;
 using proto::QueueDeclare;
 using proto::Reply;
+using rights::Question;
 
 constexpr Bytes kDeadLetterExchange = "x-dead-letter-exchange";
 // Longer than a reader takes to try again.
 constexpr Millis kInletPatienceMs = 5000;
 
 }  // namespace
+
+Pointers::~Pointers() {
+  for (const std::string& queue : exclusive_queues_) shared_.topology.queue_deleted(vhost_, queue);
+}
 
 bool Pointers::declare_queue(Channel& channel, const Frame& frame) {
   QueueDeclare declare = QueueDeclare::read(frame.payload);
@@ -27,18 +32,19 @@ bool Pointers::declare_queue(Channel& channel, const Frame& frame) {
       return step == Step::kRefused;
     if (target && shared_.inlet(vhost_, *target)) {
       // A migration may or may not have recreated it yet, and the same declare must work for both.
-      if (!shared_.rules.settings.rewrite_declares && !declare.name.empty()) {
-        const auto exists = publishes_.exists(channel, rights::Question::Kind::kQueueExists, declare.name);
-        if (!exists) return false;
-        if (*exists) declare.flags |= QueueDeclare::kPassive;
-      }
-      request.inlet_of = *target;
+      if (!shared_.rules.settings.rewrite_declares && !declare.name.empty() &&
+          !publishes_.make_passive_if_exists(channel, {Question::Kind::kQueueExists, declare.name}, declare.flags))
+        return false;
       declare.arguments = arguments =
           with_text_argument(declare.arguments, kDeadLetterExchange, config::inlet_of(*target));
     }
-    request.then = [this, target = std::optional<std::string>(target)](Bytes reply) {
+    request.points_into = target;
+    request.then = [this, target = request.points_into,
+                    exclusive = declare.flags & QueueDeclare::kExclusive](Bytes reply) {
       const Bytes queue = proto::QueueDeclareOk::read(reply).name;
-      target ? shared_.topology.queue_declared(vhost_, queue, *target) : shared_.topology.queue_deleted(vhost_, queue);
+      if (!target) return shared_.topology.queue_deleted(vhost_, queue);
+      shared_.topology.queue_declared(vhost_, queue, *target);
+      if (exclusive) exclusive_queues_.emplace(queue);
     };
   }
   channel.awaited.push_back(std::move(request));
@@ -49,9 +55,11 @@ bool Pointers::declare_queue(Channel& channel, const Frame& frame) {
 
 void Pointers::delete_queue(Channel& channel, const Frame& frame) {
   proto::QueueDelete method = proto::QueueDelete::read(frame.payload);
-  channel.await(
-      Method::kQueueDeleteOk, !(method.flags & proto::QueueDelete::kNowait),
-      [this, queue = proto::as_declared(method.name)](Bytes) { shared_.topology.queue_deleted(vhost_, queue); });
+  channel.await(Method::kQueueDeleteOk, !(method.flags & proto::QueueDelete::kNowait),
+                [this, queue = proto::as_declared(method.name)](Bytes) {
+                  shared_.topology.queue_deleted(vhost_, queue);
+                  exclusive_queues_.erase(queue);
+                });
   method.flags &= ~proto::QueueDelete::kNowait;
   method.write(broker_.buffer(), frame.channel);
 }
@@ -72,10 +80,17 @@ bool Pointers::bind_exchange(Channel& channel, const Frame& frame) {
   const bool binds = frame.method == Method::kExchangeBind;
   if (const Step step = binds ? check(frame, target, {source}) : Step::kGoOn; step != Step::kGoOn)
     return step == Step::kRefused;
-  channel.await(proto::reply_to(bind.method), !std::exchange(bind.nowait, false),
-                [=, this](Bytes) { shared_.topology.exchange_bound(vhost_, target, source, binds); });
-  if (shared_.inlet(vhost_, target)) {
-    channel.awaited.back().inlet_of = target;
+  bool has_inlet = shared_.inlet(vhost_, target);
+  if (has_inlet && binds) {
+    const auto exists = publishes_.ask_before_request(channel, {Question::Kind::kExchangeExists, target});
+    if (!exists) return false;
+    has_inlet = !exists->refusal || exists->refusal->reason != Reason::kNotFound;  // else the broker refuses the bind
+  }
+  channel
+      .await(proto::reply_to(bind.method), !std::exchange(bind.nowait, false),
+             [=, this](Bytes) { shared_.topology.exchange_bound(vhost_, target, source, binds); })
+      .points_into = target;
+  if (has_inlet) {
     const std::string inlet = config::inlet_of(target);
     proto::Bind to_inlet = bind;
     to_inlet.destination = inlet;
@@ -123,9 +138,8 @@ bool Pointers::needs_inlet(Bytes target) const {
 
 // Whether messages can come from there with a delay that they have not had yet.
 bool Pointers::passes_delays(const Source& source) const {
-  const bool delayed = source.delayed || shared_.delayed.type_of(vhost_, source.name);
-  const config::Route* route = shared_.rules.router.find(vhost_, source.name, "", delayed);
-  return route && !route->hold;
+  const bool delayed = source.delayed || (source.name && shared_.is_delayed(vhost_, *source.name));
+  return shared_.rules.router.passes_some(vhost_, source.name, delayed);
 }
 
 void Pointers::refuse_for_want_of_inlet(const Frame& request, Bytes target) {
@@ -141,17 +155,15 @@ void Pointers::refuse(const Frame& request, Bytes target, Bytes why) {
 
 proto::Close Pointers::explain(Bytes target, const proto::Close& close) {
   const std::string inlet = "'" + config::inlet_of(target) + "'";
-  const Bytes detail = upstream::detail_of(close);
+  const auto with_cure = [&](Bytes cure) {
+    return proto::Close::because(close.code, fmt::format("{}: {}", cure, upstream::detail_of(close)), close.cause);
+  };
   if (upstream::says(close, Reply::kAccessRefused, inlet))
-    return proto::Close::because(
-        close.code,
-        fmt::format("tarry points this at an inlet, so give the user write permission on that too: {}", detail),
-        close.cause);
+    return with_cure("tarry points this at an inlet, so give the user write permission on that too");
   if (upstream::says(close, Reply::kPreconditionFailed, "received " + inlet))
-    return proto::Close::because(
-        close.code,
-        fmt::format("it was made before tarry had this inlet; run tarry migrate --apply, or delete it: {}", detail),
-        close.cause);
+    return with_cure("it was made before tarry had this inlet; run tarry migrate --apply, or delete it");
+  if (upstream::says(close, Reply::kPreconditionFailed, "current is " + inlet))
+    return with_cure("it points at an inlet that has no route; give tarry that route again, or delete it");
   return close;
 }
 

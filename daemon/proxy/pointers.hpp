@@ -12,14 +12,17 @@ enum class Step : std::uint8_t { kGoOn, kWait, kRefused };
 
 class Pointers {
  public:
-  // The exchange that a pointer takes messages from. The default stands for any ordinary one.
+  // The exchange that a pointer takes messages from. Dead letters may have come by any.
   struct Source {
-    proto::Bytes name = "\n";
+    std::optional<proto::Bytes> name;
     bool delayed = false;
   };
 
   Pointers(const Login& login, net::Output& broker, Shared& shared, Publishes& publishes)
       : vhost_(login.vhost()), broker_(broker), shared_(shared), publishes_(publishes) {}
+  Pointers(const Pointers&) = delete;
+  Pointers& operator=(const Pointers&) = delete;
+  ~Pointers();
 
   // These two return false if the frame must wait.
   bool declare_queue(Channel& channel, const proto::Frame& frame);
@@ -31,7 +34,7 @@ class Pointers {
   Step check(const proto::Frame& request, proto::Bytes target, const Source& source);
   // For the declare of a delayed exchange, which may come after that of a pointer. Returns whether it has refused it.
   bool refuse_if_pointed_at(const proto::Frame& request, proto::Bytes exchange);
-  // The broker's refusal of a request that was aimed at the inlet of `target`, with its cure.
+  // The broker's refusal of a request that has a pointer into `target`, with its cure if an inlet is the cause.
   static proto::Close explain(proto::Bytes target, const proto::Close& close);
   void tick(Millis now) { now_ = now; }
 
@@ -45,6 +48,7 @@ class Pointers {
   net::Output& broker_;
   Shared& shared_;
   Publishes& publishes_;
+  std::set<std::string> exclusive_queues_;  // that dead-letter
   Millis now_ = 0;
   std::optional<Millis> waiting_since_;  // for an inlet to be declared
 };

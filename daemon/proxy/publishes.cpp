@@ -17,12 +17,13 @@ bool Publishes::begin(Channel& channel, const proto::Frame& method, const proto:
                       bool copy_method) {
   const proto::Publish publish = proto::Publish::read(method.payload);
   const proto::ContentHeader header = proto::ContentHeader::read(header_frame.payload);
-  const bool delayed = shared_.delayed.is_delayed(login_.vhost(), publish.exchange);
-  // The broker refuses `immediate` by closing the connection.
-  intake::Decision decision =
-      publish.immediate ? intake::Pass{}
-                        : intake::decide({login_.vhost(), publish.exchange, publish.routing_key, header, delayed},
-                                         shared_.rules, host_.now_us(), last_lane_);
+  const std::string& vhost = login_.vhost();
+  const bool delayed = shared_.delayed.is_delayed(vhost, publish.exchange) || shared_.inlet(vhost, publish.exchange);
+  // The broker refuses `immediate` by closing the connection. What is sent to an inlet is held when it is read there.
+  intake::Decision decision = publish.immediate || shared_.is_an_inlet(vhost, publish.exchange)
+                                  ? intake::Pass{}
+                                  : intake::decide({vhost, publish.exchange, publish.routing_key, header, delayed},
+                                                   shared_.rules, host_.now_us(), last_lane_);
   const auto* pass = std::get_if<intake::Pass>(&decision);
   if (pass && pass->only_if_ordinary && !shared_.delayed.up_to_date()) {
     blocked_ = shared_.gate.closed.has_value();
@@ -79,17 +80,22 @@ bool Publishes::begin_held(Channel& channel, proto::Channel number, intake::Hold
 void Publishes::refuse_if_ambiguous(const proto::Publish& publish, intake::Decision& decision) {
   const auto* hold = std::get_if<intake::Hold>(&decision);
   if (!hold || !hold->plugin_would_pass) return;
-  if (const std::string* later =
-          shared_.topology.delayed_after_death(login_.vhost(), publish.exchange, publish.routing_key, shared_.delayed))
-    decision = Refusal::of_publish(Reason::kNeedsInlet,
-                                   fmt::format("x-delay is ambiguous here: a queue dead-letters into a delayed "
-                                               "exchange. To wait there, use the routes {} and {{hold: false}}",
-                                               inlet_route(login_.vhost(), *later)));
+  const Topology::Delayed delayed{[this](proto::Bytes name) { return shared_.is_delayed(login_.vhost(), name); },
+                                  shared_.delayed.generation() + shared_.reloads};
+  const std::string* later =
+      shared_.topology.delayed_after_death(login_.vhost(), publish.exchange, publish.routing_key, delayed);
+  if (!later) return;
+  decision = Refusal::of_publish(
+      Reason::kNeedsInlet,
+      fmt::format("x-delay is ambiguous: to wait after dead-lettering, use the routes {{hold: false}} and {}",
+                  inlet_route(login_.vhost(), *later)));
 }
 
-std::optional<bool> Publishes::exists(Channel& channel, rights::Question::Kind kind, proto::Bytes name) {
-  const auto answer = ask_before_request(channel, {kind, name});
-  return answer ? std::optional(!answer->refusal) : std::nullopt;
+bool Publishes::make_passive_if_exists(Channel& channel, rights::Question question, std::uint8_t& flags) {
+  static_assert(proto::QueueDeclare::kPassive == proto::ExchangeDeclare::kPassive);
+  const auto answer = ask_before_request(channel, std::move(question));
+  if (answer && !answer->refusal) flags |= proto::QueueDeclare::kPassive;
+  return answer != nullptr;
 }
 
 std::shared_ptr<const Permit> Publishes::ask_before_request(Channel& channel, rights::Question question) {

@@ -35,7 +35,8 @@ class Publishes {
 
   // Asks the broker, on behalf of the frame that waits on this channel. Nothing until it has answered.
   std::shared_ptr<const Permit> ask_before_request(Channel& channel, rights::Question question);
-  std::optional<bool> exists(Channel& channel, rights::Question::Kind kind, proto::Bytes name);
+  // For the flags of a declare. Returns false until the broker has answered.
+  bool make_passive_if_exists(Channel& channel, rights::Question question, std::uint8_t& flags);
 
   // Moves on the publishes that the broker has answered for.
   void advance();

@@ -78,7 +78,7 @@ void Relay::report_bypass(const std::string& exchange) {
   const std::string& vhost = login_.vhost();
   const config::Route* route = shared_.rules.router.find(vhost, exchange, "", true);
   if (route && !route->hold) return;
-  if (!shared_.delayed.type_of(vhost, exchange) && !shared_.inlet(vhost, exchange)) return;
+  if (!shared_.is_delayed(vhost, exchange)) return;
   shared_.events.count(Count::kBypassed, {vhost, exchange}, 1);
   shared_.bypasses.warn(now_, [&] {
     return fmt::format(

@@ -27,14 +27,26 @@ struct Shared {
   std::int64_t buffered_bytes = 0;
   rights::Exchanges exchanges;
   Topology topology;
-  std::map<std::pair<std::string, std::string>, Inlet> inlets;  // by vhost, and the exchange that they lead to
-  std::map<std::string, Standstill> standstills;                // by vhost
+  std::map<std::string, std::map<std::string, Inlet, std::less<>>>
+      inlets;                                     // by vhost, and the exchange that they lead to
+  std::map<std::string, Standstill> standstills;  // by vhost
   log::Throttle refusals, bypasses;
+  std::uint64_t reloads = 0;
 
+  // An exchange that has an inlet counts too.
+  bool is_delayed(const std::string& vhost, proto::Bytes exchange) const {
+    return delayed.type_of(vhost, exchange) || inlet(vhost, exchange);
+  }
+  bool is_an_inlet(const std::string& vhost, proto::Bytes exchange) const {
+    return exchange.ends_with(config::kInletSuffix) &&
+           inlet(vhost, exchange.substr(0, exchange.size() - config::kInletSuffix.size()));
+  }
   // Both give null if there is none.
   const Inlet* inlet(const std::string& vhost, proto::Bytes exchange) const {
-    const auto found = inlets.find({vhost, std::string(exchange)});
-    return found == inlets.end() ? nullptr : &found->second;
+    const auto in_vhost = inlets.find(vhost);
+    if (in_vhost == inlets.end()) return nullptr;
+    const auto found = in_vhost->second.find(exchange);
+    return found == in_vhost->second.end() ? nullptr : &found->second;
   }
   const Standstill* standstill(const std::string& vhost) const {
     const auto found = standstills.find(vhost);

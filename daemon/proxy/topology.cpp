@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <utility>
+#include <vector>
+
+#include "daemon/log.hpp"
 
 namespace tarry::proxy {
 namespace {
@@ -21,13 +24,20 @@ auto* entry_of(auto& map, Bytes name) {
 Topology::Vhost* Topology::find(Bytes vhost) { return entry_of(vhosts_, vhost); }
 
 Topology::Vhost& Topology::with_room(Bytes vhost) {
-  if (added_ >= kMostAdded) *this = {};
+  if (added_ >= kMostAdded) {
+    log::info(
+        "forgetting which queues dead-letter where, since too many have been declared; later declares count again");
+    *this = {};
+  }
   return vhosts_[std::string(vhost)];
 }
 
 void Topology::set(Vhost& vhost, Names& names, Bytes name, bool present) {
   if (names.contains(name) == present) return;
-  present ? void(names.emplace(name)) : void(names.erase(names.find(name)));
+  if (present)
+    names.emplace(name);
+  else
+    names.erase(names.find(name));
   added_ += present;
   vhost.derived_at.reset();
 }
@@ -79,28 +89,27 @@ std::set<std::string> Topology::sources_of(Bytes vhost_name, Bytes exchange) con
 }
 
 const std::string* Topology::delayed_after_death(Bytes vhost_name, Bytes exchange, Bytes routing_key,
-                                                 const storage::DelayedExchanges& delayed) {
+                                                 const Delayed& delayed) {
   Vhost* vhost = find(vhost_name);
   if (!vhost) return nullptr;
   if (exchange.empty()) {
     const Queue* queue = entry_of(vhost->queues, routing_key);
-    return queue && delayed.type_of(vhost_name, queue->dead_letter_exchange) ? &queue->dead_letter_exchange : nullptr;
+    return queue && delayed.includes(queue->dead_letter_exchange) ? &queue->dead_letter_exchange : nullptr;
   }
-  if (vhost->derived_at != delayed.generation()) derive(vhost_name, *vhost, delayed);
+  if (vhost->derived_at != delayed.generation) derive(*vhost, delayed);
   return entry_of(vhost->feeders, exchange);
 }
 
-void Topology::derive(Bytes name, Vhost& vhost, const storage::DelayedExchanges& delayed) {
-  vhost.derived_at = delayed.generation();
+void Topology::derive(Vhost& vhost, const Delayed& delayed) {
+  vhost.derived_at = delayed.generation;
   vhost.feeders.clear();
   for (const auto& [queue_name, queue] : vhost.queues) {
-    if (!delayed.type_of(name, queue.dead_letter_exchange)) continue;
+    if (!delayed.includes(queue.dead_letter_exchange)) continue;
     for (std::vector<Bytes> next(queue.sources.begin(), queue.sources.end()); !next.empty();) {
       const Bytes exchange = next.back();
       next.pop_back();
       // What has passed a delayed exchange has had its delay.
-      if (delayed.type_of(name, exchange) || !vhost.feeders.emplace(exchange, queue.dead_letter_exchange).second)
-        continue;
+      if (delayed.includes(exchange) || !vhost.feeders.emplace(exchange, queue.dead_letter_exchange).second) continue;
       if (const Names* sources = entry_of(vhost.sources, exchange))
         next.insert(next.end(), sources->begin(), sources->end());
     }

@@ -1,16 +1,23 @@
 // How exchanges and queues lead into each other, as far as declares and binds that crossed tarry have shown it.
 #pragma once
 
+#include <functional>
 #include <map>
+#include <optional>
 #include <set>
 
-#include "daemon/storage/delayed_exchanges.hpp"
 #include "proto/bytes.hpp"
 
 namespace tarry::proxy {
 
 class Topology {
  public:
+  // Which exchanges of a vhost are delayed.
+  struct Delayed {
+    std::function<bool(proto::Bytes)> includes;
+    std::uint64_t generation;  // changes with them
+  };
+
   // These are for requests that the broker has agreed to.
   void queue_declared(proto::Bytes vhost, proto::Bytes queue, proto::Bytes dead_letter_exchange);
   // Or it has no dead-letter exchange.
@@ -24,7 +31,7 @@ class Topology {
   std::set<std::string> sources_of(proto::Bytes vhost, proto::Bytes exchange) const;
   // The delayed exchange into which a queue that this publish may reach dead-letters. Null if there is none.
   const std::string* delayed_after_death(proto::Bytes vhost, proto::Bytes exchange, proto::Bytes routing_key,
-                                         const storage::DelayedExchanges& delayed);
+                                         const Delayed& delayed);
 
  private:
   using Names = std::set<std::string, std::less<>>;
@@ -45,7 +52,7 @@ class Topology {
   Vhost* find(proto::Bytes vhost);
   Vhost& with_room(proto::Bytes vhost);
   void set(Vhost& vhost, Names& names, proto::Bytes name, bool present);
-  static void derive(proto::Bytes name, Vhost& vhost, const storage::DelayedExchanges& delayed);
+  static void derive(Vhost& vhost, const Delayed& delayed);
 
   ByName<Vhost> vhosts_;
   std::size_t added_ = 0;

@@ -50,6 +50,66 @@ def test_a_dead_letter_waits_for_the_delay_that_it_was_published_with(start_tarr
     assert delivery.headers["x-delay"] == -500
 
 
+def test_x_death_counts_every_round_of_a_retry_loop_once(start_tarry, open_channel, vhost):
+    channel = open_channel(start_tarry(with_inlet(vhost)))
+    declare_queue(channel, "work", declare_delayed(channel, "retry"), arguments=TO_RETRY)
+    publish(channel, "", "work")
+    counts = []
+    for round_ in range(6):
+        method, properties, _ = wait_until(lambda: (got := channel.basic_get("work"))[0] and got)
+        counts.append([(death["queue"], death["count"]) for death in (properties.headers or {}).get("x-death", [])])
+        if round_ == 3:  # a consumer's own publish is no death
+            publish(channel, INLET, "work", headers=properties.headers)
+            channel.basic_ack(method.delivery_tag)
+        else:
+            channel.basic_reject(method.delivery_tag, requeue=False)
+    assert counts == [[], *([("work", count)] for count in (1, 2, 3, 3, 4))]
+
+
+def test_backoff_does_not_shorten_a_time_that_the_message_names(start_tarry, direct, vhost):
+    declare_retry(direct)
+    wait_inlet(start_tarry(with_inlet(vhost, backoff=["1ms"])))
+    publish(direct, INLET, "k", b"far", headers={"x-deliver-at": "2035-01-01T00:00:00Z"})
+    sent = publish(direct, INLET, "k", b"near", 500)
+    delivery = receive_one(direct)
+    assert delivery.body == b"near"
+    assert_held(delivery, sent, 500)
+
+
+def test_an_exchange_and_its_inlet_share_their_keys_whatever_the_other_routes(start_tarry, open_channel, vhost):
+    inlet_route, plugins_rule = with_inlet(vhost)["routes"]
+    for routes in [plugins_rule, inlet_route], [inlet_route]:
+        tarry = wait_inlet(start_tarry({"routes": routes}))
+        channel = open_channel(tarry)
+        declare_retry(channel)
+        assert_round_trip(channel, channel, "retry")
+        publish(channel, INLET, "k", delay=HOUR_MS, headers={"x-delay-key": "a"})
+        tarry.wait_metric("pending_messages", 1)
+        publish(channel, "retry", "k", headers={"x-delay-cancel": "a"})
+        tarry.wait_metric("cancelled_total", 1)
+        tarry.stop()
+
+
+def test_an_internal_exchange_gets_what_is_bound_into_it_and_a_missing_one_cannot_be_bound(start_tarry, open_channel,
+                                                                                           vhost):
+    tarry = start_tarry(with_inlet(vhost))
+    with refused(404):
+        open_channel(tarry).exchange_bind("retry", "amq.fanout")
+    channel = open_channel(tarry)
+    declare_queue(channel, "q", declare_delayed(channel, "retry", internal=True))
+    channel.exchange_bind("retry", "amq.fanout")
+    assert_round_trip(channel, channel, "amq.fanout")
+
+
+def test_an_inlet_that_loses_its_route_is_named_in_the_log_and_in_a_refusal(start_tarry, open_channel, vhost):
+    tarry = start_tarry(with_inlet(vhost))
+    declare_queue(open_channel(tarry), "work", arguments=TO_RETRY)
+    tarry.reload({})
+    tarry.wait_log("the inlet 'retry.tarry' has no route")
+    with refused(406, "give tarry that route again"):
+        declare_queue(open_channel(tarry), "work", arguments=TO_RETRY)
+
+
 def test_publishing_to_the_inlet_is_like_publishing_through_tarry(start_tarry, direct, vhost):
     declare_retry(direct)
     slow = {"match": {"vhost": vhost, "exchange": "retry", "routing_key": "slow"}, "delay": "1h"}
@@ -78,6 +138,18 @@ def test_nothing_is_lost_while_tarry_is_down_and_a_copied_stamp_makes_nothing_ea
     deliveries = receive(direct, count=300)
     assert bodies(deliveries) == [b"%d" % number for number in range(300)]
     assert_held(deliveries[0], started, 1000)
+
+
+def test_a_redelivery_by_the_inlets_queue_does_not_show(start_tarry, direct, vhost):
+    declare_retry(direct)
+    tarry = wait_inlet(start_tarry(with_inlet(vhost)))
+    tarry.stop()
+    publish(direct, INLET, "k", delay=1)
+    delivery_tag = next(direct.consume(INLET))[0].delivery_tag
+    direct.cancel()
+    direct.basic_reject(delivery_tag)
+    tarry.start()
+    assert set(receive_one(direct).headers) == {"x-delay", "x-delay-id"}
 
 
 def test_a_messages_expiration_does_not_run_out_in_the_inlet(start_tarry, direct, vhost):
@@ -205,6 +277,23 @@ def test_under_the_plugins_rule_a_pointer_with_no_inlet_is_refused(start_tarry, 
     with refused(406, f'{{match: {{vhost: "{vhost}", exchange: "retry"}}, inlet: true}}'):
         second(open_channel(tarry))
     assert tarry.metric("refused_total", reason="needs_inlet") == 1
+
+
+@pytest.mark.parametrize("match", [{"exchange": "amq.direct"}, {"exchange_pattern": "amq.*"}, {"routing_key": "k"}])
+def test_a_narrow_hold_false_makes_a_pointer_need_an_inlet_too(start_tarry, open_channel, match):
+    tarry = start_tarry({"routes": [{"match": match, "hold": False}]})
+    declare_delayed(open_channel(tarry), "retry")
+    for pointer in "dead letters", "binding":
+        with refused(406, "inlet: true"):
+            POINTERS[pointer](open_channel(tarry))
+
+
+def test_an_exclusive_queue_is_forgotten_with_its_connection(tarry, channel, open_channel):
+    declare_delayed(channel, "retry")
+    owner = open_channel(tarry)
+    owner.queue_bind(owner.queue_declare("", exclusive=True, arguments=TO_RETRY).method.queue, "amq.fanout")
+    owner.connection.close()
+    publish(channel, "amq.fanout", "", delay=HOUR_MS)
 
 
 def test_a_pointer_needs_no_inlet_where_no_message_can_come_early(start_tarry, open_channel):

@@ -239,6 +239,18 @@ TEST_CASE_FIXTURE(Desk, "intake: a released x-delay that was read as unsigned na
   }
 }
 
+TEST_CASE_FIXTURE(Desk, "intake: a forward is still known after a second hold, which had no new delay") {
+  const std::string misread = number("x-delay", 'l', (1LL << 32) - 60'000), key = text("x-delay-key", "k");
+  to_delayed_exchange = true;
+  fate(delay(60'000));
+  to_delayed_exchange = false;
+  SUBCASE("of the negative number") { CHECK(queued(released_id() + delay(-60'000), {}) == "hold 0"); }
+  SUBCASE("of the same delay") { CHECK(fate(released_id() + delay(60'000) + key) == "hold 0 k"); }
+  SUBCASE("of the number read as unsigned") { CHECK(fate(released_id() + misread + key) == "hold 0 k"); }
+  CHECK(proto::find_field(stored_headers(), "x-delay")->integer() == -60'000);
+  check({{released_id() + misread, "pass"}, {released_id() + delay(60'000), "pass"}});
+}
+
 TEST_CASE_FIXTURE(Desk, "intake: routes") {
   Route& route = settings.routes.emplace_back(Route{.name = "r", .match = {.exchange = "orders"}});
   SUBCASE("delay is for messages that name no time") {
