@@ -3,6 +3,12 @@
 #include <algorithm>
 
 namespace tarry {
+namespace {
+
+// When connections are short, a vhost keeps one only from this long before its next message is due.
+constexpr Millis kConnectAheadMs = 6000;
+
+}  // namespace
 
 Core::Core(const Surroundings& surroundings, Millis now)
     : worker_(surroundings.worker),
@@ -34,8 +40,11 @@ void Core::on_report(const storage::Report& report) {
   shared_.gate.update(report, settings(), store_health_);
   if (!report.summary) return;
   std::set<std::string> vhosts;
+  const bool takes_turns = account_.short_of_connections(now_);
+  const Millis soon = store_clock_() / 1000 + kConnectAheadMs;
   for (const store::LaneSummary& lane : report.summary->lanes)
-    if (lane.pending.messages > 0) vhosts.insert(lane.lane.vhost);
+    if (lane.pending.messages > 0 && (!takes_turns || (lane.first_due < soon && !lane.paused)))
+      vhosts.insert(lane.lane.vhost);
   // What is read from a queue can be due at once.
   for (const intake::QueueReader& reader : readers_) vhosts.insert(reader.route().match.vhost.value_or("/"));
   releaser_.need(std::move(vhosts));

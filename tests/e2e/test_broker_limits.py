@@ -1,5 +1,6 @@
 """tarry under a broker's limits on connections and channels. Release comes before all its other needs."""
 
+import json
 import time
 
 import pytest
@@ -33,6 +34,22 @@ def test_what_is_confirmed_is_released_under_a_connection_limit(start_tarry, sta
     else:
         wait_until(lambda: own_connections(relay) == 1, what="the idle connection's end")
         publish(channel, "amq.direct", "", delay=HOUR_MS)
+
+
+def test_a_vhost_with_nothing_due_makes_way_for_one_that_has(start_tarry, broker, vhost, make_vhost, make_user, direct):
+    account, others = make_user(), [make_vhost(), make_vhost()]
+    for other in others:
+        broker.permit(account, other)
+    broker.api("PUT", "user-limits", account.name, "max-connections", value=2)
+    tarry = start_tarry(account=account)
+    tarry.cli("import", "-", input="".join(
+        json.dumps({"vhost": other, "exchange": "", "routing_key": "q", "body": "", "due": "2035-01-01T00:00:00Z"})
+        + "\n" for other in others))
+    for other in others:
+        tarry.wait_release_connected(other)
+    tarry.cli("import", "-", input=json.dumps({"vhost": vhost, "exchange": "", "routing_key": declare_queue(direct),
+                                               "body": "due", "due": "2020-01-01T00:00:00Z"}))
+    assert receive_one(direct).body == b"due"
 
 
 def test_a_client_can_publish_after_its_vhost_has_filled_up(start_tarry, start_relay, broker, vhost, make_user, direct,
