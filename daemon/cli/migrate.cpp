@@ -193,6 +193,10 @@ class Migration {
     }
     if (has_shell() && move_messages().left > 0)
       throw std::runtime_error("the plugin still has messages: run this again");
+    if (!make_plan(management().topology(), sidecar, settings_, direction()).changes.empty())
+      throw std::runtime_error(
+          "Applications have declared more of the plugin's things meanwhile. Remove rewrite_declares: false from "
+          "tarry's configuration, reload it, and run this again.");
     say("Done. The broker has no exchange of the plugin's.");
     if (has_shell()) say("No message waits in the plugin, so it can be disabled.");
   }

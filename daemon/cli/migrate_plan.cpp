@@ -16,7 +16,7 @@ std::string quoted(const std::string& text) { return json::serialize(json::value
 
 // YAML that works before, during and after the move, and on the way back.
 std::string configuration_for(const Plan& plan) {
-  std::string yaml = "rewrite_declares: false   # while the plugin's exchanges exist; harmless afterwards\nroutes:\n";
+  std::string yaml = "rewrite_declares: false   # remove it after --apply\nroutes:\n";
   for (const auto& [name, type] : plan.delayed) {
     const bool inlet = plan.inlets.contains(name), deduplicates = type == "x-message-deduplication";
     const bool offer_drop = deduplicates || type == "fanout" || type == "topic" || type == "headers";

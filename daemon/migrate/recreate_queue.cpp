@@ -41,7 +41,6 @@ class Recreation {
     standstill_.stop_consumers(queue_);
     const json::value original = stand_in_.original();
     try {
-      if (original.is_null() && has_stand_in()) management_.define("queues", {target_});
       if (!original.is_null() && !stand_in_.is_target(original)) replace(original);
     } catch (const std::runtime_error&) {
       try {
@@ -94,6 +93,7 @@ class Recreation {
   void restore() {
     if (has_stand_in()) {
       standstill_.stop_all();
+      if (stand_in_.original().is_null()) management_.define("queues", {target_});
       try {
         pour(stand_in_.name(), queue_);
       } catch (const std::runtime_error&) {

@@ -211,6 +211,9 @@ def test_it_refuses_what_would_lose_a_message_or_break_an_application(start_old_
     assert "has no inlet" in refusal(*login, "--management-ca", certificates.ca, url=secure)
     assert "Check the password" in refusal(url=management_url(broker, User("guest", "wrong-secret")))
     assert "administrator tag" in refusal(url=management_url(broker, APPLICATION))
+    stranger = User("stranger", "secret")
+    broker.add_user(stranger, "administrator")
+    assert "'stranger' needs configure, write, read permission" in refusal(url=management_url(broker, stranger))
     assert "nothing listens" in refusal(url=f"http://guest:secret@127.0.0.1:{free_port()}")
     assert "percent-encode" in refusal(url="http://guest:secret@a@127.0.0.1")
 
