@@ -80,7 +80,7 @@ class Migration {
     if (flags_.back)
       return_to_plugin(findings.plan);
     else
-      leave_plugin(findings, sidecar);
+      leave_plugin(findings.plan, sidecar);
     return 0;
   }
 
@@ -176,13 +176,10 @@ class Migration {
     say("Done. Point the applications at the broker, and keep tarry running until it holds nothing.");
   }
 
-  void leave_plugin(const Findings& findings, const Sidecar& sidecar) const {
-    const std::vector<Change>& changes = findings.plan.changes;
-    for (const auto& [exchange, type] : findings.plan.delayed)
+  void leave_plugin(const Plan& plan, const Sidecar& sidecar) const {
+    const std::vector<Change>& changes = plan.changes;
+    for (const auto& [exchange, type] : plan.delayed)
       if (!sidecar.delayed.contains(exchange)) remember_delayed(settings_, exchange, type);
-    // What the plugin delivers while a queue is being recreated can come twice, so it should have little left.
-    if (has_shell() && total_of(findings.waiting) > 0 && std::ranges::count(changes, Kind::kQueue, &Change::kind) > 0)
-      move_messages();
 
     const auto swaps = std::ranges::find_if(changes, &Change::swaps);
     std::for_each(changes.begin(), swaps, [this](const Change& change) { apply(change); });
