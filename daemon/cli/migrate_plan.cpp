@@ -60,13 +60,17 @@ std::string describe(const Change& change, Direction direction) {
   const std::string what = describe(change.kind, change.before), at = fmt::format("{}", fmt::join(names, " and "));
   const std::string where = "vhost '" + text(change.before, "vhost") + "': ";
   switch (change.kind) {
+    case Kind::kShield:
+      return fmt::format("{}add {}, so that no other policy limits that inlet's queues", where, what);
     case Kind::kPermission:
       return fmt::format("{}let {} write to {}", where, what, at);
     case Kind::kQueue:
       return fmt::format("{}recreate {} with its messages, to dead-letter into {}", where, what, at);
     case Kind::kExchange:
-      return fmt::format("{}recreate {} with its bindings, as {}{}", where, what, text(change.after, "type"),
-                         at.empty() ? "" : " with the alternate exchange " + at);
+      return fmt::format(
+          "{}recreate {} with its bindings, as {}{}{}", where, what, text(change.after, "type"),
+          field(change.before, "internal") == field(change.after, "internal") ? "" : " and no longer internal",
+          at.empty() ? "" : " with the alternate exchange " + at);
     default:
       return fmt::format("{}point {} at {}", where, what, at);
   }

@@ -104,9 +104,15 @@ Converted convert_definitions(std::string_view text, const config::Settings& set
                               {}, settings, Direction::kToTarry);
   Converted converted;
   for (const Change& change : plan.changes) {
-    json::value& thing = *std::ranges::find(definitions.at(plural(change.kind)).as_array(), change.before);
+    json::array& things = definitions.at(plural(change.kind)).as_array();
+    if (change.kind == Kind::kShield) {
+      if (with_inlets) things.push_back(change.after);
+      continue;
+    }
+    json::value& thing = *std::ranges::find(things, change.before);
     if (with_inlets) thing = change.after;
-    if (change.swaps()) thing.at("type") = change.after.at("type");
+    for (const char* key : {"type", "internal"})
+      if (field(thing, key) != field(change.after, key)) thing.at(key) = field(change.after, key);
     if (with_inlets || change.kind == Kind::kPermission) continue;
     for (const Name& exchange : change.into)
       converted.warnings.push_back(

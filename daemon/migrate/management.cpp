@@ -119,6 +119,7 @@ Topology Management::topology() const {
   topology.queues = list("queues");
   topology.bindings = list("bindings");
   topology.policies = list("policies");
+  topology.operator_policies = list("operator-policies");
   topology.parameters = list("parameters");
   topology.permissions = list("permissions");
   topology.nodes = list("nodes");

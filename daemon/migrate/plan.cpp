@@ -38,8 +38,10 @@ class Planner {
     for (const json::value& queue : topology_.queues)
       if (!is_inlet(queue)) repoint_members(Kind::kQueue, queue, "arguments", {"x-dead-letter-exchange"});
     for (const json::value& exchange : topology_.exchanges) change_exchange(exchange);
-    if (forward())
+    if (forward()) {
       for (const json::value& permission : topology_.permissions) widen(permission);
+      for (const Name& exchange : plan_.inlets) shield(exchange);
+    }
 
     // Nothing may point straight into an ordinary exchange, so pointers go first on the way out and last on the way
     // back. An exchange that is both swapped and points elsewhere comes between.
@@ -110,6 +112,11 @@ class Planner {
     repoint_member(change, text(exchange, "vhost"), "arguments", "alternate-exchange");
     if (const auto delayed = plan_.delayed.find(name_of(exchange)); delayed != plan_.delayed.end()) {
       change.after.at("type") = forward() ? delayed->second : kPluginType;
+      // tarry could not publish to an internal exchange. With an inlet, it clears the flag in declares too.
+      if (forward() && field(exchange, "internal") == true) {
+        change.after.at("internal") = false;
+        plan_.inlets.insert(delayed->first);
+      }
       json::object arguments = members(field(change.after, "arguments"));
       arguments[kDelayedType] = delayed->second;
       if (change.swaps()) change.after.as_object()["arguments"] = arguments;
@@ -179,6 +186,29 @@ class Planner {
     keep(std::move(change));
   }
 
+  // Only the policy with the highest priority applies to a queue.
+  void shield(const Name& exchange) {
+    const std::string inlet = config::inlet_of(exchange.second);
+    std::optional<std::int64_t> harmful, own;
+    for (const json::value& policy : topology_.policies) {
+      if (!reaches_inlet(policy, exchange)) continue;
+      const std::optional priority = number(policy, "priority");
+      if (drops_messages(policy))
+        harmful = std::max(harmful, priority);
+      else if (text(policy, "name") == inlet)
+        own = priority;
+    }
+    if (!harmful || own > harmful) return;
+    const json::value policy =
+        json::object{{"vhost", exchange.first},
+                     {"name", inlet},
+                     {"pattern", pattern_for(inlet) + "|" + pattern_for(config::expired_queue_of(inlet))},
+                     {"apply-to", "queues"},
+                     {"priority", *harmful + 1},
+                     {"definition", json::object{{"overflow", "reject-publish"}}}};  // it may not be empty
+    plan_.changes.push_back({Kind::kShield, policy, policy, {exchange}});
+  }
+
   const Topology& topology_;
   const config::Settings& settings_;
   Plan plan_;
@@ -191,15 +221,27 @@ Plan make_plan(const Topology& topology, const Sidecar& sidecar, const config::S
   return Planner(topology, settings, direction).make(sidecar);
 }
 
+bool reaches_inlet(const json::value& policy, const Name& exchange) {
+  const std::string inlet = config::inlet_of(exchange.second), kinds = text(policy, "apply-to");
+  const auto names = [&](const std::string& queue) { return matches(text(policy, "pattern"), queue) != false; };
+  return text(policy, "vhost") == exchange.first && kinds != "exchanges" && kinds != "classic_queues" &&
+         kinds != "streams" && (names(inlet) || names(config::expired_queue_of(inlet)));
+}
+
+bool drops_messages(const json::value& policy) {
+  return std::ranges::any_of(std::array{"message-ttl", "max-length", "max-length-bytes", "expires", "delivery-limit"},
+                             [&](const char* limit) { return !field(policy, "definition", limit).is_null(); });
+}
+
 std::string plural(Kind kind) {
-  constexpr std::array kNames{"permissions", "policies", "parameters", "bindings", "queues", "exchanges"};
+  constexpr std::array kNames{"policies", "permissions", "policies", "parameters", "bindings", "queues", "exchanges"};
   return kNames.at(static_cast<std::size_t>(kind));
 }
 
 std::string describe(Kind kind, const json::value& thing) {
   if (kind == Kind::kBinding)
     return fmt::format("binding from '{}' with key '{}'", text(thing, "source"), text(thing, "routing_key"));
-  constexpr std::array kNouns{"user", "policy", "shovel", "binding", "queue", "exchange"};
+  constexpr std::array kNouns{"policy", "user", "policy", "shovel", "binding", "queue", "exchange"};
   return fmt::format("{} '{}'", kNouns.at(static_cast<std::size_t>(kind)),
                      text(thing, kind == Kind::kPermission ? "user" : "name"));
 }

@@ -20,7 +20,8 @@ struct Sidecar {
   std::map<Name, bool> inlets;  // by the exchange that each leads to: whether it is ready
 };
 
-enum class Kind { kPermission, kPolicy, kShovel, kBinding, kQueue, kExchange };
+// A shield is a new policy that keeps others away from an inlet's queues. Its change has it as both before and after.
+enum class Kind { kShield, kPermission, kPolicy, kShovel, kBinding, kQueue, kExchange };
 
 // The kind's name in a definitions file and in the API's paths.
 std::string plural(Kind kind);
@@ -47,6 +48,10 @@ inline constexpr std::string_view kStandIn = "tarry-migrate.";
 inline bool is_stand_in(const json::value& thing) { return text(thing, "name").starts_with(kStandIn); }
 
 Plan make_plan(const Topology& topology, const Sidecar& sidecar, const config::Settings& settings, Direction direction);
+
+// Whether the policy may apply to a queue of this exchange's inlet, and whether it would make that drop messages.
+bool reaches_inlet(const json::value& policy, const Name& exchange);
+bool drops_messages(const json::value& policy);
 
 // "queue 'orders'", "binding from 'events' with key 'late'"
 std::string describe(Kind kind, const json::value& thing);

@@ -55,8 +55,7 @@ class Reviewer {
       if (change.kind == Kind::kPolicy || change.kind == Kind::kExchange) check_federation(change);
     }
     if (plan_.direction == Direction::kToPlugin) return std::move(review_);
-    for (const json::value& exchange : topology_.exchanges)
-      if (plan_.delayed.contains(name_of(exchange))) check_delayed(exchange);
+    for (const auto& [exchange, type] : plan_.delayed) check_delayed(exchange);
     for (const Name& exchange : plan_.inlets) check_inlet(exchange);
     for (const json::value& shovel : plan_.remote_shovels)
       note("The {} seems to publish to another broker, and is left alone. If that is this one, point it at the inlet.",
@@ -113,12 +112,8 @@ class Reviewer {
     }
   }
 
-  void check_delayed(const json::value& exchange) {
-    const Name name = name_of(exchange);
+  void check_delayed(const Name& name) {
     need("tarry's account", settings_.upstream.front().user, {"write"}, name);
-    if (field(exchange, "internal") == true)
-      refuse("The {} is internal, so tarry could not publish to it. Recreate it without that flag.",
-             describe_exchange(name));
     if (const config::Route* route = router_.find(name.first, name.second, "", true); route && !route->hold)
       refuse("Route '{}' has hold: false for {}, which would then deliver at once. Remove that route.", route->name,
              describe_exchange(name));
@@ -144,12 +139,10 @@ class Reviewer {
       if (text(permission, "vhost") == inlet.first && !allows(permission, "write", inlet.second).has_value())
         note("If user '{}' may write to {}, let it write to '{}' too. Its pattern cannot be judged here.",
              text(permission, "user"), describe_exchange(exchange), inlet.second);
-    for (const json::value& policy : topology_.policies)
-      for (const char* limit : {"message-ttl", "max-length", "max-length-bytes", "expires"})
-        if (text(policy, "vhost") == inlet.first && !field(policy, "definition", limit).is_null() &&
-            matches(text(policy, "pattern"), inlet.second) != false)
-          note("The {} also matches the inlet's queue '{}', where its {} could drop messages while tarry is down.",
-               describe_in_vhost(Kind::kPolicy, policy), inlet.second, limit);
+    for (const json::value& policy : topology_.operator_policies)
+      if (reaches_inlet(policy, exchange) && drops_messages(policy))
+        note("The operator {} can make the inlet '{}' drop messages while tarry is down. Narrow its pattern.",
+             describe_in_vhost(Kind::kPolicy, policy), inlet.second);
     note("Users from LDAP or OAuth 2 who may write to an exchange with an inlet need that right on the inlet too.");
   }
 

@@ -55,6 +55,7 @@ json::value StandIn::original() const { return management_.get({plural(kind_), v
 bool StandIn::is_target(const json::value& thing) const {
   const char* pointer = kind_ == Kind::kQueue ? "x-dead-letter-exchange" : "alternate-exchange";
   return field(thing, "type") == field(target_, "type") &&
+         (kind_ == Kind::kQueue || field(thing, "internal") == field(target_, "internal")) &&
          field(thing, "arguments", pointer) == field(target_, "arguments", pointer);
 }
 

@@ -14,7 +14,7 @@ inline constexpr std::string_view kDelayedType = "x-delayed-type";
 struct Topology {
   json::array exchanges, queues, bindings, policies, parameters, permissions;
   // Only a running broker tells these. The last three are empty where its statistics are off.
-  json::array users, nodes, connections, channels, consumers;
+  json::array operator_policies, users, nodes, connections, channels, consumers;
   json::value overview;
 };
 

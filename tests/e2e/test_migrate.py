@@ -161,12 +161,17 @@ class Killer(http.server.ThreadingHTTPServer):
 def test_it_can_be_killed_after_every_step(start_old_broker, start_tarry, vhost, open_channel, cleanup):
     broker = start_old_broker()
     admin = open_channel(broker, heartbeat=0)
+    broker.api("PUT", "policies", vhost, "short", pattern="^retry|^tarry", priority=3, definition={"max-length": 1})
+    declare_delayed(admin, "inner", internal=True)
+    broker.permit(TARRY, vhost, INLETS, ".*", INLETS)
     admin.queue_delete("safe work")
     declare_queue(admin, "safe work", "front")
     declare_queue(admin, "backlog", arguments={"x-dead-letter-exchange": "retry", "x-queue-type": "quorum"})
     for number in range(50):
         publish(admin, "", "backlog", str(number))
-    tarry = start_tarry(configuration(vhost), upstream=broker, account=TARRY, ready=False)
+    config = configuration(vhost)
+    config["routes"].insert(0, {"match": {"vhost": vhost, "exchange": "inner"}, "inlet": True})
+    tarry = start_tarry(config, upstream=broker, account=TARRY, ready=False)
     wait_for_inlets(tarry)
     before = topology(broker, vhost)
     traffic = start_traffic(vhost, tarry, broker)
@@ -183,6 +188,9 @@ def test_it_can_be_killed_after_every_step(start_old_broker, start_tarry, vhost,
         tarry.api(f"standstill?vhost={quote(vhost)}&for=0s", "POST")  # in place of waiting until it lapses
 
     assert len(killer.seen) > 30
+    assert not broker.api("GET", "exchanges", vhost, "inner")["internal"]
+    wait_until(lambda: all(broker.api("GET", "queues", vhost, queue).get("policy") == "retry.tarry"
+                           for queue in ("retry.tarry", "retry.tarry.expired")), what="the inlet to be shielded")
     assert_moved(broker, vhost, before)
     traffic.wait_flowing(6)
     traffic.finish()

@@ -1,6 +1,5 @@
 """`tarry migrate --convert`, which needs no broker and no daemon."""
 
-import copy
 import json
 
 import pytest
@@ -33,7 +32,7 @@ def convert(tmp_path):
 
 
 def test_only_the_types_change_however_the_file_was_saved(convert):
-    expected = copy.deepcopy(definitions())
+    expected = definitions()
     expected["exchanges"][0]["type"] = "direct"
     for text in (TEXT, "\ufeff" + TEXT.replace("\n", "\r\n") + "\r\n\r\n", json.dumps(definitions()),
                  "// the shop\n" + TEXT.replace('"direct"', '"direct",')):
@@ -58,7 +57,11 @@ def test_a_bad_file_gets_an_error_with_its_line(convert):
 
 
 def test_a_file_with_inlets_loads_into_a_stock_broker_and_delays(convert, broker, vhost, start_tarry, direct):
-    converted = convert(json.dumps(definitions(vhost)), "--inlets")
+    file = definitions(vhost)
+    file["exchanges"][0]["internal"] = True
+    file["policies"] = [{"vhost": vhost, "name": "brief", "pattern": "^sp", "apply-to": "all", "priority": 0,
+                         "definition": {"message-ttl": 0}}]
+    converted = convert(json.dumps(file), "--inlets")
     assert converted.stderr == "" and convert(converted.stdout, "--inlets").stdout == converted.stdout
     broker.api("POST", "definitions", **json.loads(converted.stdout))
     assert broker.api("GET", "queues", vhost, "work")["arguments"]["x-dead-letter-exchange"] == "später.tarry"

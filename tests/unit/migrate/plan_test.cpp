@@ -99,7 +99,7 @@ TEST_CASE("only those who may write to an exchange are let into its inlet, and n
 
 TEST_CASE("the review names what would lose a message or deliver it early") {
   Topology topology = with_delayed_exchange();
-  topology.exchanges[0].as_object().insert({{"internal", true}, {"policy", "all"}});
+  topology.exchanges[0].as_object()["policy"] = "all";
   topology.queues = list(R"({"vhost": "v", "name": "q", "arguments": {"x-dead-letter-exchange": "a.b"}},
       {"vhost": "v", "name": "wait", "messages": 1,
        "arguments": {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "q"}})");
@@ -108,16 +108,17 @@ TEST_CASE("the review names what would lose a message or deliver it early") {
   topology.bindings = list(R"({"vhost": "v", "source": "a.b", "arguments": {"present": "undefined"}})");
   topology.policies = list(R"({"vhost": "v", "name": "all", "pattern": "",
                                "definition": {"federation-upstream": "far", "max-length": 5}})");
+  topology.operator_policies = topology.policies;
   topology.nodes = list(R"({"name": "rabbit@mq2", "running": false})");
   topology.users = list(R"({"name": "admin"})");
   const Sidecar sidecar{.has_peers = true, .inlets = {{{"v", "a.b"}, false}}};
   const config::Settings settings{.routes = {{.match = {.exchange = "a.b"}, .hold = false}}};
   const Review found = review(plan_for(topology, sidecar), topology, &sidecar, settings, "admin");
-  for (const char* words : {"is internal", "federation of policy 'all'", "shovel 'in' feeds", "queue 'wait' feeds",
+  for (const char* words : {"federation of policy 'all'", "shovel 'in' feeds", "queue 'wait' feeds",
                             "Give it a src-queue", "void or binary", "rabbit@mq2 is down", "other sidecars",
                             "is not ready", "hold: false", "user 'admin' needs configure, write, read"})
     CHECK_MESSAGE(mentions(found.obstacles, words), std::string(words));
-  CHECK(mentions(found.notes, "max-length could drop"));
+  CHECK(mentions(found.notes, "operator policy 'all'"));
   const Plan back = plan_for(topology, sidecar, Direction::kToPlugin);
   CHECK(mentions(review(back, topology, &sidecar, {}, "admin").obstacles, "not enabled"));
 }
