@@ -54,6 +54,7 @@ void print_exchanges(const Findings& findings) {
 
 std::string describe(const Change& change, Direction direction) {
   std::vector<std::string> names;
+  names.reserve(change.into.size());
   for (const Name& exchange : change.into)
     names.push_back("'" + (direction == Direction::kToTarry ? config::inlet_of(exchange.second) : exchange.second) +
                     "'");

@@ -45,10 +45,13 @@ class Planner {
 
     // Nothing may point straight into an ordinary exchange, so pointers go first on the way out and last on the way
     // back. An exchange that is both swapped and points elsewhere comes between.
-    std::ranges::stable_sort(plan_.changes, {}, [this](const Change& change) {
+    std::multimap<std::pair<int, Kind>, Change> ordered;
+    for (Change& change : std::exchange(plan_.changes, {})) {
       const int stage = !change.swaps() ? 0 : change.into.empty() ? 2 : 1;
-      return std::pair(forward() ? stage : -stage, change.kind);
-    });
+      const std::pair place(forward() ? stage : -stage, change.kind);
+      ordered.emplace(place, std::move(change));
+    }
+    for (auto& [place, change] : ordered) plan_.changes.push_back(std::move(change));
     return std::move(plan_);
   }
 

@@ -23,7 +23,7 @@ using Name = std::pair<std::string, std::string>;
 
 // The member at the end of a path of names, or null. The broker leaves much out, and writes [] for an empty object.
 template <typename... Rest>
-const json::value& field(const json::value& value, std::string_view name, Rest... rest) {
+const json::value& field(const json::value& value, std::string_view name, const Rest&... rest) {
   static const json::value kNothing;
   const json::value* member = value.is_object() ? value.get_object().if_contains(name) : nullptr;
   if constexpr (sizeof...(rest) == 0)
@@ -34,13 +34,13 @@ const json::value& field(const json::value& value, std::string_view name, Rest..
 
 // These are empty or 0 where there is nothing of that type.
 template <typename... Path>
-std::string text(const json::value& value, Path... path) {
+std::string text(const json::value& value, const Path&... path) {
   const json::string* found = field(value, path...).if_string();
   return found ? std::string(*found) : "";
 }
 
 template <typename... Path>
-std::int64_t number(const json::value& value, Path... path) {
+std::int64_t number(const json::value& value, const Path&... path) {
   const std::int64_t* found = field(value, path...).if_int64();
   return found ? *found : 0;
 }

@@ -255,11 +255,13 @@ def test_it_refuses_what_would_lose_a_message_or_break_an_application(start_old_
     for queue in WORK_QUEUES:
         application.basic_consume(queue, lambda _, method, *rest: taken.append(method), consumer_tag=queue)
     wait_until(lambda: application.connection.process_data_events(0.1) or len(taken) == 2)
-    errors = []
+    errors, logged = [], len(tarry.log)
     run = threading.Thread(target=lambda: errors.append(refusal()))
     run.start()
     for method in sorted(taken, key=lambda method: method.consumer_tag):  # as the plan has the queues
-        run.join(2)
+        stopped = f'queue="{method.consumer_tag}" only_consumers'
+        wait_until(lambda: stopped in tarry.log[logged:], 60, "the consumer to be stopped")
+        run.join(1.5)
         assert topology(broker, vhost)["queues"][method.consumer_tag]["x-dead-letter-exchange"] == "retry"
         application.basic_reject(method.delivery_tag)
     run.join()
