@@ -28,8 +28,9 @@ Position Block::earliest_head(std::int64_t level, const Position& position) {
 Block::Extent Block::extent() const {
   const Position& head = slots[static_cast<std::size_t>(std::countr_zero(live))].position;
   const Position& tail = slots[static_cast<std::size_t>(std::bit_width(live) - 1)].position;
-  // Short blocks share a level, since each level in use costs a search.
-  constexpr std::int64_t kLeastInOneMs = 7, kLeastAcrossMs = 22;
+  // Short blocks share a level, since each level in use costs a search. But an import's stamps can lie a nanosecond
+  // apart, and a level that reached further would span thousands of its blocks.
+  constexpr std::int64_t kLeastInOneMs = 3, kLeastAcrossMs = 22;
   std::int64_t level = head.due == tail.due ? kLeastInOneMs : kLeastAcrossMs;
   while (reach_of(level) < point_of(tail) - point_of(head)) ++level;
   return {level, head.due, head.id.stamp_ns, tail.due};
