@@ -158,7 +158,8 @@ class CommandLine {
     };
     add_text({"management_password_file", "FILE", "Holds the password, in place of the URL's"}, flags.password_file);
     add_text({"management_ca", "FILE", "Trust this CA for https. Default: the system's"}, flags.ca);
-    add_text({"rabbitmqctl", "COMMAND", "Runs rabbitmqctl, to move the plugin's waiting messages"}, flags.rabbitmqctl);
+    add_text({"rabbitmqctl", "COMMAND", "Runs rabbitmqctl, to move the plugin's waiting messages"}, flags.rabbitmqctl)
+        ->check([](const std::string& command) { return command.empty() ? "the command is empty" : ""; });
     CLI::Option* apply = verb->add_flag("--apply", flags.apply, "Carry the plan out")->needs(management);
     verb->add_flag("--back", flags.back, "Return the topology to the plugin")->needs(management)->excludes(apply);
     CLI::Option* convert = verb->add_option("--convert", flags.convert,

@@ -8,7 +8,7 @@
 #include <csignal>
 #include <span>
 
-#include "config/file.hpp"
+#include "daemon/cli/saved_text.hpp"
 #include "daemon/cli/terminal.hpp"
 #include "daemon/cli/verbs.hpp"
 #include "daemon/http/private_file.hpp"
@@ -24,7 +24,7 @@ namespace {
 
 using namespace migrate;
 
-constexpr std::size_t kMostDefinitionsKib = 128 << 10;
+constexpr std::size_t kMostDefinitionsBytes = 128 << 20;
 constexpr std::chrono::seconds kHoldPlugin(60);
 
 void say(const std::string& line) {
@@ -67,6 +67,7 @@ class Migration {
   int carry_out() {
     const Sidecar sidecar = ask_sidecar(settings_);
     lock();
+    if (has_shell() && !flags_.back) require_same_broker(flags_.rabbitmqctl, management());
     Topology topology = management().topology();
     if (finish_interrupted(topology)) topology = management().topology();
     const Findings findings = examine(std::move(topology), sidecar);
@@ -173,7 +174,9 @@ class Migration {
 
   void return_to_plugin(const Plan& plan) const {
     for (const Change& change : plan.changes) apply(change);
-    say("Done. Point the applications at the broker, and keep tarry running until it holds nothing.");
+    say("Done. Before any application restarts, wait until tarry status shows no message unread in an inlet, take "
+        "inlet: true out of tarry's routes, and reload it. Then point the applications at the broker, and keep tarry "
+        "running until it holds nothing.");
   }
 
   void leave_plugin(const Plan& plan, const Sidecar& sidecar) const {
@@ -233,7 +236,8 @@ class Migration {
     progress.clear();
     if (moved.moved > 0) say(fmt::format("moved {}", count_of(moved.moved, "message")));
     if (moved.with_user_id > 0)
-      say(fmt::format("{} of them have a user_id, so tarry's account needs the impersonator tag", moved.with_user_id));
+      say(fmt::format("{} of them have a user_id, and will be parked unless tarry's account has the impersonator tag",
+                      moved.with_user_id));
     for (const std::string& problem : moved.problems) complain(problem);
     if (!moved.problems.empty())
       throw std::runtime_error("tarry refused messages, which stay in the plugin. Mend that, and run this again.");
@@ -246,7 +250,11 @@ class Migration {
 };
 
 int convert(const Command& command, const std::string& file) {
-  const std::string text = config::read_text(file == "-" ? "/dev/stdin" : file, kMostDefinitionsKib);
+  SavedText saved(file);
+  std::string text;
+  for (std::string piece; !(piece = saved.read()).empty();)
+    if (text.append(piece).size() > kMostDefinitionsBytes)
+      throw std::runtime_error(file + ": larger than the limit of 128 MiB");
   Converted converted;
   try {
     converted = convert_definitions(text, command.settings, command.migrate.inlets);

@@ -16,6 +16,5 @@ struct Findings {
 void print_plan(const Findings& findings);
 // "recreate queue 'orders' with its messages, to point at 'retry.tarry'"
 std::string describe(const migrate::Change& change, migrate::Direction direction);
-void print_lines(std::string_view title, const std::vector<std::string>& lines);
 
 }  // namespace tarry::cli

@@ -32,6 +32,11 @@ std::string configuration_for(const Plan& plan) {
   return yaml + "  - hold: false   # the plugin's rule: x-delay counts on delayed exchanges only\n";
 }
 
+void print_lines(std::string_view title, const std::vector<std::string>& lines) {
+  if (!lines.empty()) print(fmt::format("\n{}\n", title));
+  for (const std::string& line : lines) print("  " + printable(line) + "\n");
+}
+
 void print_exchanges(const Findings& findings) {
   std::map<Name, std::int64_t> bindings;
   for (const json::value& binding : findings.topology.bindings)
@@ -75,11 +80,6 @@ std::string describe(const Change& change, Direction direction) {
     default:
       return fmt::format("{}point {} at {}", where, what, at);
   }
-}
-
-void print_lines(std::string_view title, const std::vector<std::string>& lines) {
-  if (!lines.empty()) print(fmt::format("\n{}\n", title));
-  for (const std::string& line : lines) print("  " + printable(line) + "\n");
 }
 
 void print_plan(const Findings& findings) {

@@ -75,7 +75,8 @@ void Importer::treat_as_publish(Line& line) {
   const bool delayed = line.from_plugin || is_delayed(lane);
   if (line.delay_ms > 0) message.id_mark = intake::mark_of(line.delay_ms, delayed);
   const config::Route* route = router_.find(lane.vhost, lane.exchange, message.routing_key, delayed);
-  if (!route || !route->hold || message.policy || !lane.route.empty()) return;
+  if (!route || !route->hold) route = &settings_.no_route;
+  if (message.policy || !lane.route.empty()) return;
   message.lane = std::make_shared<store::Lane>(store::Lane{lane.vhost, lane.exchange, route->name});
   message.policy = route->policy;
   proto::Properties properties(message.properties);

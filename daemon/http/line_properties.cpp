@@ -113,6 +113,8 @@ std::string take_steering_headers(Line& line, const intake::Headers& headers, By
 
 }  // namespace
 
+std::string encode_table(const json::object& table) { return property_bytes(Property::kHeaders, table); }
+
 std::string encode_properties(const json::object& properties, const std::optional<json::object>& headers) {
   std::array<std::string, proto::kPropertyCount> values;
   proto::Properties encoded;

@@ -1,4 +1,4 @@
-// The properties and headers of an imported line. Both functions throw BadLine.
+// The properties and headers of an imported line. These functions throw BadLine.
 #pragma once
 
 #include <boost/json/object.hpp>
@@ -6,6 +6,9 @@
 #include "daemon/http/line.hpp"
 
 namespace tarry::http {
+
+// An AMQP table, without its size.
+std::string encode_table(const boost::json::object& table);
 
 // From the objects that `tarry show --json` prints. The message is persistent unless they say otherwise.
 std::string encode_properties(const boost::json::object& properties, const std::optional<boost::json::object>& headers);

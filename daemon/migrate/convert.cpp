@@ -119,6 +119,9 @@ Converted convert_definitions(std::string_view text, const config::Settings& set
           fmt::format("{} points into '{}', which will not delay what comes that way: add --inlets",
                       describe(change.kind, change.before), exchange.second));
   }
+  for (const json::value& shovel : plan.remote_shovels)
+    converted.warnings.push_back(describe(Kind::kShovel, shovel) +
+                                 " publishes to a delayed exchange: if that is on this broker, point it at the inlet");
   if (with_inlets)
     for (const Name& exchange : plan.inlets) add_inlet(definitions.as_object(), exchange);
   write_indented(converted.text, definitions, 0);

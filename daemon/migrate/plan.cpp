@@ -138,6 +138,8 @@ class Planner {
     const std::string named = address.empty() ? text(shovel, "value", "dest-exchange")
                               : encoded       ? encoded->decode()
                                               : part;
+    // The export of a single vhost does not have that vhost's name.
+    if (plan_.delayed.contains({"", named})) return plan_.remote_shovels.push_back(shovel);
     if (to.place == Destination::kElsewhere) {
       if (plan_.delayed.contains({to.vhost, named})) plan_.remote_shovels.push_back(shovel);
       return;

@@ -56,6 +56,9 @@ serve(survey) ->
   Waiting = case has_tables() of true -> ets:info(table(), size); false -> 0 end,
   emit([<<"n", Waiting:64, (erlang:system_time(millisecond)):64>>, atom_to_binary(node(), utf8)]);
 serve(count) -> has_tables() andalso count(table(), index(), ets:first(index()), #{});
+serve({expect, Mark}) ->
+  rabbit_runtime_parameters:value_global(tarry_migrate) =:= Mark orelse
+    fail("it reaches ~s, which is not a node of the broker at --management", [node()]);
 serve({hold, Ms}) -> hold(Ms);
 serve(release) -> tell_keeper(release);
 serve({offer, Page, After, Limit}) ->

@@ -50,9 +50,11 @@ void recreate_exchange(const Broker& broker, const StandIn& stand_in) {
     }
     json::object policy = create(stand_in, original);
     policy["alternate-exchange"] = stand_in.name();
-    stand_in.impose_policy(stand_in.original_name(), policy);
     standstill.stop_all();
     const json::array bindings = stand_in.copy_bindings(stand_in.original_name(), stand_in.name());
+    // This comes last, since the plugin gives its alternate exchange a copy of a delayed message at once.
+    stand_in.impose_policy(stand_in.original_name(), policy);
+    standstill.renew();
     session.replace_exchange(stand_in.target(), stand_in.name(), keys_for_all(stand_in.target(), bindings));
   } else if (original.is_null() && !stand_in.bindings_of(stand_in.name()).empty()) {
     broker.management.define("exchanges", {stand_in.target()});

@@ -157,17 +157,10 @@ class Recreation {
       management_.define("bindings", {binding});
       pours_into_ = to;
     }
-    try {
-      session_.pour(from, stand_in_.name(), [&](std::int64_t done, std::int64_t total) {
-        standstill_.renew();
-        progress_.show(fmt::format("{} of {} messages moved {}", done, total, to == queue_ ? "back" : "aside"));
-      });
-    } catch (const Refused& refused) {
-      if (std::string_view(refused.what()).find("user_id") == std::string_view::npos) throw;
-      throw std::runtime_error(
-          fmt::format("a message in queue '{}' has a user_id: give user '{}' the impersonator tag, and run this again",
-                      queue_, management_.user()));
-    }
+    session_.pour(from, stand_in_.name(), may_impersonate_, [&](std::int64_t done, std::int64_t total) {
+      standstill_.renew();
+      progress_.show(fmt::format("{} of {} messages moved {}", done, total, to == queue_ ? "back" : "aside"));
+    });
     progress_.clear();
   }
 
@@ -175,6 +168,7 @@ class Recreation {
   const StandIn& stand_in_;
   std::string queue_, pours_into_;
   json::value target_;
+  bool may_impersonate_ = has_tag(management_.get({"whoami"}), "impersonator");
   Session session_;
   Standstill standstill_;
   cli::Progress progress_;

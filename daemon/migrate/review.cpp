@@ -5,6 +5,7 @@
 #include "config/router.hpp"
 #include "daemon/migrate/permissions.hpp"
 #include "daemon/migrate/stand_in.hpp"
+#include "proto/bytes.hpp"
 
 namespace tarry::migrate {
 namespace {
@@ -28,6 +29,17 @@ bool is_garbled(const json::value& binding) {
          std::ranges::any_of(members(field(binding, "arguments")), garbled);
 }
 
+// In the API's paths, these mean "here" and "one up".
+bool has_dots_for_name(const json::value& thing) {
+  return std::ranges::any_of(std::array{"name", "source", "destination", "routing_key"},
+                             [&](const char* part) { return text(thing, part) == "." || text(thing, part) == ".."; });
+}
+
+bool has_number(const json::value& binding) {
+  return std::ranges::any_of(members(field(binding, "arguments")),
+                             [](const auto& argument) { return argument.value().is_number(); });
+}
+
 class Reviewer {
  public:
   Reviewer(const Plan& plan, const Topology& topology, const config::Settings& settings)
@@ -43,12 +55,13 @@ class Reviewer {
     check_broker();
     if (sidecar) check_sidecar(*sidecar);
     for (const Change& change : plan_.changes) {
-      if (change.kind == Kind::kQueue) check_queue(change.before, sidecar && sidecar->has_peers);
+      check_name(change.kind, change.before);
+      if (change.kind == Kind::kQueue) check_queue(change.before, sidecar && sidecar->has_peers, administrator);
       if (change.kind == Kind::kExchange || change.kind == Kind::kQueue) check_recreation(change, administrator);
       if (change.kind == Kind::kPermission)
         note(
-            "Once tarry has an inlet, an application that declares what points there needs the permission above. "
-            "So restart applications before you add the inlets, or grant it first.");
+            "An application that starts after tarry has its inlets, and before --apply has granted the permissions "
+            "above, gets 403. Add the inlets just before --apply.");
       if (change.kind == Kind::kShovel && !field(change.before, "value", "src-exchange").is_null())
         refuse("The {} would lose what its temporary queue holds when it restarts. Give it a src-queue.",
                describe_in_vhost(Kind::kShovel, change.before));
@@ -85,6 +98,12 @@ class Reviewer {
     if (!lacking.empty())
       refuse("{} '{}' needs {} permission on '{}' in vhost '{}'.", who, user, fmt::join(lacking, ", "), name.second,
              name.first);
+  }
+
+  void check_name(Kind kind, const json::value& thing) {
+    if (has_dots_for_name(thing))
+      refuse("The management API cannot name the {}, because of its dots. Remove it meanwhile.",
+             describe_in_vhost(kind, thing));
   }
 
   void check_broker() {
@@ -133,6 +152,8 @@ class Reviewer {
 
   void check_inlet(const Name& exchange) {
     const Name inlet{exchange.first, config::inlet_of(exchange.second)};
+    if (config::expired_queue_of(inlet.second).size() > proto::kMaxShortText)
+      refuse("The name of the {} is too long for it to have an inlet.", describe_exchange(exchange));
     for (const std::string& name : {inlet.second, config::expired_queue_of(inlet.second)})
       need("tarry's account", settings_.upstream.front().user, {"configure", "write", "read"}, {inlet.first, name});
     for (const json::value& permission : topology_.permissions)
@@ -146,7 +167,7 @@ class Reviewer {
     note("Users from LDAP or OAuth 2 who may write to an exchange with an inlet need that right on the inlet too.");
   }
 
-  void check_queue(const json::value& queue, bool other_sidecars) {
+  void check_queue(const json::value& queue, bool other_sidecars, const std::string& administrator) {
     const std::string what = describe_in_vhost(Kind::kQueue, queue);
     if (field(queue, "exclusive") == true || field(queue, "auto_delete") == true)
       refuse(
@@ -160,8 +181,10 @@ class Reviewer {
       if (const std::string connection = text(consumer, "channel_details", "connection_name");
           name_of(field(consumer, "queue")) == name_of(queue) && direct_.contains(connection))
         refuse("The {} has a consumer on {}, which does not go through tarry. Point it at tarry.", what, connection);
-    if (!field(queue, "arguments", "x-message-ttl").is_null())
-      note("The messages in the {} start their time to live again.", what);
+    note("The messages in a queue that is recreated start their time to live again, if they have one.");
+    for (const json::value& user : topology_.users)
+      if (text(user, "name") == administrator && !has_tag(user, "impersonator"))
+        note("If a message in such a queue has a user_id, user '{}' needs the impersonator tag.", administrator);
     check_feeders(queue);
   }
 
@@ -206,7 +229,14 @@ class Reviewer {
       if (text(binding, "vhost") != name.first || text(binding, "source").empty()) continue;
       const bool inbound = text(binding, "destination") == name.second;
       if (inbound) need_all(text(binding, "source"));
-      if ((inbound || text(binding, "source") == name.second) && is_garbled(binding))
+      if (!inbound && text(binding, "source") != name.second) continue;
+      if (change.kind == Kind::kQueue) check_name(Kind::kBinding, binding);
+      if (has_number(binding))
+        note(
+            "The {} has a number, which the management API stores in 64 bits. A client that sends fewer can no longer "
+            "unbind it.",
+            describe_in_vhost(Kind::kBinding, binding));
+      if (is_garbled(binding))
         refuse("The {} has a void or binary value, which the management API cannot copy. Remove it meanwhile.",
                describe_in_vhost(Kind::kBinding, binding));
     }

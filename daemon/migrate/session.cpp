@@ -1,11 +1,13 @@
 #include "daemon/migrate/session.hpp"
 
-#include <bit>
+#include <fmt/format.h>
+
 #include <set>
 #include <utility>
 
 #include <boost/asio/io_context.hpp>
 
+#include "daemon/http/line_properties.hpp"
 #include "proto/content.hpp"
 
 namespace tarry::migrate {
@@ -16,7 +18,7 @@ using proto::Method;
 constexpr proto::Channel kChannel = 1;
 constexpr Millis kPatienceMs = 60'000, kQuietMs = 200;
 constexpr std::uint16_t kPrefetch = 200;
-constexpr std::uint8_t kInternalExchange = 8, kAutoDeleteQueue = 8, kIfEmpty = 2;
+constexpr std::uint8_t kAutoDeleteQueue = 8, kIfEmpty = 2;
 
 std::vector<config::Broker> as_user(std::vector<config::Broker> brokers, const std::string& user,
                                     const std::string& password) {
@@ -24,34 +26,7 @@ std::vector<config::Broker> as_user(std::vector<config::Broker> brokers, const s
   return brokers;
 }
 
-std::string table_of(const json::value& object);
-
-// With the types that the broker gives to definitions that it imports.
-void write_value(proto::Writer& writer, const json::value& value) {
-  if (value.is_object())
-    writer.u8('F').long_text(table_of(value));
-  else if (value.is_array())
-    writer.u8('A').sized([&](proto::Writer& list) {
-      for (const json::value& item : value.get_array()) write_value(list, item);
-    });
-  else if (value.is_string())
-    writer.u8('S').long_text(value.get_string());
-  else if (value.is_bool())
-    writer.u8('t').u8(value.get_bool() ? 1 : 0);
-  else if (value.is_double())
-    writer.u8('d').u64(std::bit_cast<std::uint64_t>(value.get_double()));
-  else if (value.is_null())
-    writer.u8('V');
-  else
-    writer.u8('l').i64(value.to_number<std::int64_t>());
-}
-
-std::string table_of(const json::value& object) {
-  std::string table;
-  proto::Writer writer(table);
-  for (const auto& [name, value] : members(object)) write_value(writer.short_text(name), value);
-  return table;
-}
+std::string arguments_of(const json::value& thing) { return http::encode_table(members(field(thing, "arguments"))); }
 
 std::uint8_t flag(const json::value& thing, std::string_view name, std::uint8_t bit) {
   return field(thing, name) == true ? bit : 0;
@@ -127,13 +102,13 @@ void Session::replace_exchange(const json::value& exchange, const std::string& s
   const std::string name = text(exchange, "name"), type = text(exchange, "type");
   const auto flags = static_cast<std::uint8_t>(flag(exchange, "durable", Declare::kDurable) |
                                                flag(exchange, "auto_delete", Declare::kAutoDelete) |
-                                               flag(exchange, "internal", kInternalExchange));
+                                               flag(exchange, "internal", Declare::kInternal));
   std::size_t unanswered = 4 + keys.size();
   open_channel([&](const proto::Frame&) { --unanswered; });
   // If `upstream` is not the broker that has the stand-in, this ends it before anything is deleted.
   Declare{stand_in, "", Declare::kPassive}.write(out(), kChannel);
   proto::ExchangeDelete{name}.write(out(), kChannel);
-  Declare{name, type, flags, table_of(field(exchange, "arguments"))}.write(out(), kChannel);
+  Declare{name, type, flags, arguments_of(exchange)}.write(out(), kChannel);
   for (const std::string& key : keys) proto::Bind{Method::kExchangeBind, stand_in, name, key}.write(out(), kChannel);
   wait_until([&] { return unanswered == 0; });
   close_channel();
@@ -146,12 +121,12 @@ void Session::replace_queue(const json::value& queue) {
   bool declared = false;
   open_channel([&](const proto::Frame& frame) { declared |= frame.method == Method::kQueueDeclareOk; });
   proto::QueueDelete{name, text(queue, "type") == "quorum" ? std::uint8_t{0} : kIfEmpty}.write(out(), kChannel);
-  proto::QueueDeclare{name, flags, table_of(field(queue, "arguments"))}.write(out(), kChannel);
+  proto::QueueDeclare{name, flags, arguments_of(queue)}.write(out(), kChannel);
   wait_until([&] { return declared; });
   close_channel();
 }
 
-void Session::pour(const std::string& queue, const std::string& exchange,
+void Session::pour(const std::string& queue, const std::string& exchange, bool may_impersonate,
                    const std::function<void(std::int64_t, std::int64_t)>& progress) {
   const std::int64_t total = depth(queue).ready;
   if (total == 0) return;
@@ -160,12 +135,20 @@ void Session::pour(const std::string& queue, const std::string& exchange,
   std::string copy;  // it goes out whole, so that no other frame falls inside it
   std::uint64_t body_left = 0;
   bool consuming = false, cancelled = false, rejected = false;
+  bool stopped = false;  // at a message whose refusal would close the channel, and leave earlier ones in both queues
   // On a new channel, the nth delivery and the nth publish both have the number n.
   open_channel([&](const proto::Frame& frame) {
     consuming |= frame.method == Method::kConsumeOk;
     cancelled |= frame.method == Method::kCancelOk;
     rejected |= frame.method == Method::kReturn || frame.method == Method::kNack;
     if (rejected) return;
+    if (frame.type == proto::FrameType::kHeader && !may_impersonate && !stopped) {
+      const auto user =
+          proto::Properties(proto::ContentHeader::read(frame.payload).properties).get(proto::Property::kUserId);
+      stopped = user && user != link_.client().login().user;
+      if (stopped) unconfirmed.erase(std::prev(unconfirmed.end()));
+    }
+    if (stopped && frame.method != Method::kAck) return;
     if (frame.type != proto::FrameType::kMethod) {
       copy += frame.whole;
       body_left = frame.type == proto::FrameType::kHeader ? proto::ContentHeader::read(frame.payload).body_size
@@ -189,12 +172,16 @@ void Session::pour(const std::string& queue, const std::string& exchange,
   // Fewer may come than were counted, since messages expire.
   wait_until([&] {
     progress(delivered - std::ssize(unconfirmed), std::max(total, delivered));
-    return rejected || delivered >= total ||
+    return rejected || stopped || delivered >= total ||
            (consuming && unconfirmed.empty() && net::steady_ms() - heard_at_ > kQuietMs);
   });
   if (!rejected) proto::write_cancel(out(), kChannel, "migrate");
   wait_until([&] { return rejected || (cancelled && unconfirmed.empty()); });
   close_channel();
+  if (stopped)
+    throw std::runtime_error(
+        fmt::format("a message in queue '{}' has a user_id: give user '{}' the impersonator tag, and run this again",
+                    queue, link_.client().login().user));
   if (rejected) throw std::runtime_error("the broker would not take a copy of a message in queue '" + queue + "'");
 }
 

@@ -31,7 +31,7 @@ class Session : upstream::Link::Owner {
 
   // Publishes about as many messages as the queue has now to the exchange, each with its routing key and properties.
   // A message leaves the queue once its copy is confirmed. `progress` hears how many have, and how many there were.
-  void pour(const std::string& queue, const std::string& exchange,
+  void pour(const std::string& queue, const std::string& exchange, bool may_impersonate,
             const std::function<void(std::int64_t, std::int64_t)>& progress);
 
  private:

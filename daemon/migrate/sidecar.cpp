@@ -1,8 +1,6 @@
 #include "daemon/migrate/sidecar.hpp"
 
-#include <boost/json/parse.hpp>
-
-#include "daemon/cli/client.hpp"
+#include "daemon/cli/answers.hpp"
 #include "daemon/cli/terminal.hpp"
 #include "daemon/net/loop.hpp"
 
@@ -13,9 +11,7 @@ constexpr const char* kLapse = "10s";
 constexpr Millis kRenewMs = 1000, kPatienceMs = 30'000;
 
 json::value ask(const config::Settings& settings, const cli::Call& call) {
-  std::string body;
-  cli::call_daemon(settings, call, [&](std::string_view piece, auto) { body += piece; });
-  return json::parse(body);
+  return cli::ask({.settings = settings}, call);
 }
 
 }  // namespace

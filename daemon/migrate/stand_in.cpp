@@ -81,11 +81,9 @@ void StandIn::impose_policy(const std::string& name, const json::object& definit
                                                             {"definition", definition}});
 }
 
-void StandIn::lift_policy() const { management_.remove({"policies", vhost_, name_}); }
-
 void StandIn::remove() const {
   if (kind_ == Kind::kQueue) management_.remove({"queues", vhost_, name_});
-  lift_policy();
+  management_.remove({"policies", vhost_, name_});
   management_.remove({"exchanges", vhost_, name_});
 }
 

@@ -34,7 +34,6 @@ class StandIn {
   void create_exchange(const std::string& type, json::object arguments) const;
   // For the exchange or queue of this name, in place of any other policy.
   void impose_policy(const std::string& name, const json::object& definition) const;
-  void lift_policy() const;
   void remove() const;
 
   // To and from the exchange or queue of this name.

@@ -1,6 +1,7 @@
 // What a broker has, in the JSON that its management API and its definitions files share.
 #pragma once
 
+#include <algorithm>
 #include <boost/json/value.hpp>
 #include <string>
 
@@ -49,6 +50,10 @@ inline json::object members(const json::value& value) {
   return value.is_object() ? value.get_object() : json::object();
 }
 inline json::array items(const json::value& value) { return value.is_array() ? value.get_array() : json::array(); }
+
+inline bool has_tag(const json::value& user, const char* tag) {
+  return std::ranges::count(items(field(user, "tags")), json::value(tag)) > 0;
+}
 
 inline Name name_of(const json::value& thing) { return {text(thing, "vhost"), text(thing, "name")}; }
 

@@ -198,6 +198,19 @@ class Mover {
 
 }  // namespace
 
+void require_same_broker(const std::string& rabbitmqctl, const Management& management) {
+  const Management::Path parameter{"global-parameters", "tarry_migrate"};
+  const std::uint32_t mark = std::random_device()();
+  management.put(parameter, json::object{{"value", mark}});
+  try {
+    ask_plugin(rabbitmqctl, fmt::format("{{expect, {}}}", mark));
+  } catch (const std::runtime_error&) {
+    management.remove(parameter);
+    throw;
+  }
+  management.remove(parameter);
+}
+
 WaitingCounts count_waiting(const std::string& rabbitmqctl) {
   WaitingCounts counts;
   ask_plugin(rabbitmqctl, "count", [&](char, proto::Reader fields) {

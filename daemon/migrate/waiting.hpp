@@ -9,11 +9,15 @@
 #include <vector>
 
 #include "config/settings.hpp"
+#include "daemon/migrate/management.hpp"
 
 namespace tarry::migrate {
 
 // By vhost and exchange.
 using WaitingCounts = std::map<std::pair<std::string, std::string>, std::int64_t>;
+
+// Throws if the command reaches another broker. Names and cluster ids can be equal, so it looks for a fresh mark.
+void require_same_broker(const std::string& rabbitmqctl, const Management& management);
 
 // Changes nothing. Empty also where the plugin is not enabled.
 WaitingCounts count_waiting(const std::string& rabbitmqctl);

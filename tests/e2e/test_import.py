@@ -45,6 +45,12 @@ def test_a_written_line_takes_its_route_and_an_exported_one_does_not(start_tarry
     assert by_hand["policy"]["unroutable"] == "drop"
 
 
+def test_a_written_line_that_no_route_matches_takes_the_top_level_defaults(start_tarry, vhost):
+    tarry = start_tarry({"nacked": "park"})
+    assert counts(tarry, [written(vhost)]) == (1, 0, 0)
+    assert json.loads(tarry.cli("export").stdout)["policy"]["nacked"] == "park"
+
+
 def test_equal_lines_are_all_stored_in_order_and_only_once(tarry, vhost):
     bodies = [str(n % 3).ljust(1000) for n in range(2500)]  # more than one call takes
     lines = [written(vhost, body=body) for body in bodies]

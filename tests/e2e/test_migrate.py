@@ -243,9 +243,13 @@ def test_it_refuses_what_would_lose_a_message_or_break_an_application(start_old_
 
     # The broker lets only an impersonator copy another user's message.
     application = open_channel(tarry, APPLICATION, heartbeat=0)
-    publish(application, "", "safe work", b"signed", user_id=APPLICATION.name)
+    for user in [None] * 20 + [APPLICATION.name, None]:
+        publish(application, "", "safe work", user_id=user)
     assert "impersonator" in refusal()
-    assert depth(application, "safe work") == 1 and "tarry-migrate" not in str(topology(broker, vhost))
+    wait_until(lambda: depth(application, "safe work") >= 22)
+    assert depth(application, "safe work") == 22 and "tarry-migrate" not in str(topology(broker, vhost))
+    application.queue_purge("safe work")
+    publish(application, "", "safe work", b"signed", user_id=APPLICATION.name)
     broker.add_user(GUEST, "administrator,impersonator")
 
     # A message that a consumer has not acked would go with its queue.

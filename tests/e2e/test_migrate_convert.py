@@ -35,7 +35,7 @@ def test_only_the_types_change_however_the_file_was_saved(convert):
     expected = definitions()
     expected["exchanges"][0]["type"] = "direct"
     for text in (TEXT, "\ufeff" + TEXT.replace("\n", "\r\n") + "\r\n\r\n", json.dumps(definitions()),
-                 "// the shop\n" + TEXT.replace('"direct"', '"direct",')):
+                 TEXT.encode("utf-16"), "// the shop\n" + TEXT.replace('"direct"', '"direct",')):
         result = convert(text)
         assert result.returncode == 0 and repr(json.loads(result.stdout)) == repr(expected)
         assert "queue 'work' points into 'später'" in result.stderr and "binding from 'events'" in result.stderr
@@ -47,7 +47,7 @@ def test_a_bad_file_gets_an_error_with_its_line(convert):
                            (TEXT.encode("latin-1"), "line 4: not JSON in UTF-8"),
                            (TEXT[:TEXT.index("events")], "line 14: not JSON"),
                            (TEXT + "\n" + TEXT, f"line {TEXT.count(chr(10)) + 2}: not JSON"),
-                           (TEXT.encode("utf-16"), "line 1: the file seems to be in UTF-16"),
+                           (TEXT.encode("utf-16-le"), "line 1: the file seems to be in UTF-16"),
                            (TEXT.replace("x-delayed-type", "x-delay-type"), "line 5: exchange 'später' needs"),
                            (TEXT.replace('"name": "später"', '"name": null'), "line 5: this exchange has no name"),
                            ('{\n"exchanges": {}}', 'line 2: "exchanges" must be a list'),

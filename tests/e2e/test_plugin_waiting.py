@@ -126,6 +126,16 @@ def test_what_tarry_refuses_stays_and_ties_keep_their_order(room, later, start_t
     assert sorted(each["body"] for each in exported(tarry)) == sorted(bodies) and room.sizes() == [0, 0]
 
 
+def test_a_command_that_reaches_another_broker_moves_nothing(room, later, tarry, start_broker):
+    keep(later, b"the other broker's")
+    other = start_broker()
+    result = tarry.cli("migrate", "--management", management_url(other), "--apply", "--rabbitmqctl", room.rabbitmqctl,
+                       check=False)
+    assert result.returncode == 1 and "not a node of the broker at --management" in result.stderr
+    assert exported(tarry) == [] and room.sizes() == [1, 1]
+    assert "tarry_migrate" not in str(other.api("GET", "global-parameters"))
+
+
 def test_a_command_that_fails_is_quoted_but_for_its_arguments(room, tarry):
     result = move(tarry, room, '"$ctl" --erlang-cookie hush --wrong-flag "$@"', check=False)
     assert result.returncode == 1 and "--wrong-flag" in result.stderr and "hush" not in result.stderr + result.stdout

@@ -105,7 +105,8 @@ TEST_CASE("the review names what would lose a message or deliver it early") {
        "arguments": {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "q"}})");
   topology.parameters = list(R"({"vhost": "v", "name": "in", "component": "shovel", "value": {"dest-queue": "q"}},
       {"component": "shovel", "value": {"src-exchange": "e", "dest-uri": "amqp:///v", "dest-exchange": "a.b"}})");
-  topology.bindings = list(R"({"vhost": "v", "source": "a.b", "arguments": {"present": "undefined"}})");
+  topology.bindings = list(R"({"vhost": "v", "source": "a.b", "arguments": {"present": "undefined", "n": 5}},
+      {"vhost": "v", "source": "e", "destination": "a.b", "destination_type": "exchange", "routing_key": "."})");
   topology.policies = list(R"({"vhost": "v", "name": "all", "pattern": "",
                                "definition": {"federation-upstream": "far", "max-length": 5}})");
   topology.operator_policies = topology.policies;
@@ -114,11 +115,13 @@ TEST_CASE("the review names what would lose a message or deliver it early") {
   const Sidecar sidecar{.has_peers = true, .inlets = {{{"v", "a.b"}, false}}};
   const config::Settings settings{.routes = {{.match = {.exchange = "a.b"}, .hold = false}}};
   const Review found = review(plan_for(topology, sidecar), topology, &sidecar, settings, "admin");
-  for (const char* words : {"federation of policy 'all'", "shovel 'in' feeds", "queue 'wait' feeds",
-                            "Give it a src-queue", "void or binary", "rabbit@mq2 is down", "other sidecars",
-                            "is not ready", "hold: false", "user 'admin' needs configure, write, read"})
+  for (const char* words :
+       {"federation of policy 'all'", "shovel 'in' feeds", "queue 'wait' feeds", "Give it a src-queue",
+        "void or binary", "rabbit@mq2 is down", "other sidecars", "is not ready", "hold: false", "because of its dots",
+        "user 'admin' needs configure, write, read"})
     CHECK_MESSAGE(mentions(found.obstacles, words), std::string(words));
-  CHECK(mentions(found.notes, "operator policy 'all'"));
+  for (const char* words : {"operator policy 'all'", "can no longer unbind", "impersonator", "time to live"})
+    CHECK_MESSAGE(mentions(found.notes, words), std::string(words));
   const Plan back = plan_for(topology, sidecar, Direction::kToPlugin);
   CHECK(mentions(review(back, topology, &sidecar, {}, "admin").obstacles, "not enabled"));
 }
