@@ -1,8 +1,7 @@
 // A session's changes on their way to the disk, and what must wait for them.
 #pragma once
 
-#include <deque>
-
+#include "daemon/lazy_deque.hpp"
 #include "daemon/proxy/channel.hpp"
 
 namespace tarry::proxy {
@@ -37,7 +36,7 @@ class Commits {
   net::Output &client_, &broker_;
   Host& host_;
   std::vector<store::Change> adding_;  // of the last batch, until it is handed over
-  std::deque<Batch> batches_;
+  LazyDeque<Batch> batches_;
   std::size_t bytes_ = 0, batches_holding_frames_ = 0;
   bool failed_ = false;
 };

@@ -1,9 +1,9 @@
 // Publisher confirms on one channel. The client numbers all its publishes; the broker only those that it sees.
 #pragma once
 
-#include <deque>
 #include <vector>
 
+#include "daemon/lazy_deque.hpp"
 #include "proto/methods.hpp"
 
 namespace tarry::proxy {
@@ -34,8 +34,8 @@ class Ledger {
   };
 
   std::uint64_t client_count_ = 0, broker_count_ = 0;
-  std::deque<Passed> passed_;
-  std::deque<std::uint64_t> held_;
+  LazyDeque<Passed> passed_;
+  LazyDeque<std::uint64_t> held_;
   std::vector<Settled> settled_;
 };
 

@@ -1,6 +1,8 @@
 // All clients' connections.
 #pragma once
 
+#include <deque>
+
 #include "daemon/proxy/connection.hpp"
 
 namespace tarry::proxy {

@@ -1,6 +1,7 @@
 // A client's publishes, from their first frame: passed on, or kept, checked with the broker and handed to the store.
 #pragma once
 
+#include "daemon/lazy_deque.hpp"
 #include "daemon/proxy/closes.hpp"
 #include "daemon/proxy/commits.hpp"
 
@@ -84,7 +85,7 @@ class Publishes {
   Permits permits_;
   Commits commits_;
   Closes closes_;
-  std::deque<Held> unchecked_;
+  LazyDeque<Held> unchecked_;
   std::size_t unchecked_bytes_ = 0;
   std::shared_ptr<const store::Lane> last_lane_;
   std::shared_ptr<storage::DelayedExchanges::Waiter> exchanges_waiter_;

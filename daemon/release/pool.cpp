@@ -16,7 +16,7 @@ struct Limits {
 };
 // In the order of Role.
 constexpr std::array<Limits, kRoles.size()> kLimits{{
-    {"release", 4, 2047, 512},
+    {"release", 4, 2047, 128},
     {"release of a backlog", 4, 1, 4},
     {"release of suspects", 1, 2047, 1},
     {"release of large messages", 1, 2047, 512},

@@ -2,8 +2,7 @@
 // transaction that is rolled back. A refusal comes with the broker's own code and text.
 #pragma once
 
-#include <deque>
-
+#include "daemon/lazy_deque.hpp"
 #include "daemon/net/output.hpp"
 #include "daemon/rights/question.hpp"
 
@@ -48,8 +47,8 @@ class Prober {
   std::size_t frame_max_;
   State state_ = State::kClosed;
   bool has_been_open_ = false;
-  std::deque<Asked> asked_;
-  std::deque<std::size_t> rounds_;  // how many of asked_ each rollback in flight stands for
+  LazyDeque<Asked> asked_;
+  LazyDeque<std::size_t> rounds_;  // how many of asked_ each rollback in flight stands for
   std::size_t sent_ = 0;
   // How many may be in flight. All behind a refusal must be asked again, so one shrinks it, and each yes widens it.
   std::size_t window_ = kMostInFlight;

@@ -2,6 +2,8 @@
 // each yes for all of that vhost's clients.
 #pragma once
 
+#include <deque>
+
 #include "daemon/rights/desk.hpp"
 #include "daemon/rights/memory.hpp"
 #include "daemon/rights/prober.hpp"
