@@ -67,7 +67,6 @@ class Migration {
   int carry_out() {
     const Sidecar sidecar = ask_sidecar(settings_);
     lock();
-    if (has_shell() && !flags_.back) require_same_broker(flags_.rabbitmqctl, management());
     Topology topology = management().topology();
     if (finish_interrupted(topology)) topology = management().topology();
     const Findings findings = examine(std::move(topology), sidecar);
@@ -76,6 +75,7 @@ class Migration {
       for (const std::string& obstacle : findings.review.obstacles) complain(obstacle);
       throw std::runtime_error("no step was taken");
     }
+    if (has_shell() && !flags_.back) require_same_broker(flags_.rabbitmqctl, management());
     say("");
     if (!findings.plan.changes.empty()) save_definitions();
     if (flags_.back)
