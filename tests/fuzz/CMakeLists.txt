@@ -2,8 +2,9 @@
 file(GLOB reached CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/proto/*.cpp ${PROJECT_SOURCE_DIR}/daemon/proxy/*.cpp)
 list(FILTER reached EXCLUDE REGEX "/(connection|proxy)\\.cpp$")
 foreach(source config/router daemon/intake/forwards daemon/intake/headers daemon/intake/intake daemon/log
-        daemon/release/sender daemon/rights/exchanges daemon/rights/prober daemon/rights/question
-        daemon/storage/delayed_exchanges daemon/text store/id store/message tests/unit/simulation/broker)
+        daemon/release/channel daemon/release/sender daemon/rights/exchanges daemon/rights/prober
+        daemon/rights/question daemon/storage/delayed_exchanges daemon/text store/id store/message
+        tests/unit/simulation/broker)
   list(APPEND reached ${PROJECT_SOURCE_DIR}/${source}.cpp)
 endforeach()
 

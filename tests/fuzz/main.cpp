@@ -107,10 +107,10 @@ void fuzz_frames(Bytes input) {
   }
 }
 
-struct Sendable : release::Sender::User {
+struct Sendable : release::User {
   void delivered(const store::Message&) override {}
   void failed(const store::Message&, const release::Failure&) override { expect(false, "held, but cannot be sent"); }
-  void in_doubt(const store::Message&, bool) override {}
+  void in_doubt(const store::Message&, release::Doubt) override {}
 };
 
 void check_held(const store::Change& change, Millis now, Millis max_delay_ms) {
